@@ -26,11 +26,11 @@ from monitor import files
 from monitor.dialects import Reading
 from monitor.drift.detector import Detector
 from monitor.drift.features import observe
+from monitor.drift.live.queue import FOLD_SECONDS, DriftQueue
+from monitor.drift.live.store import DriftStore
 from monitor.drift.state import Agent
 from monitor.scoring import score
 from monitor.store.database import Database
-from monitor.store.drift import DriftStore
-from monitor.store.drift_queue import FOLD_SECONDS, DriftQueue
 from monitor.trajectory import Call
 from tests.support.processes import RedisServer
 

@@ -8,6 +8,7 @@ from msgspec import Struct, field
 Json = Any
 Status = Literal["ok", "error", "interrupted", "unknown"]
 Severity = Literal["flag", "note"]
+Approval = Literal["approved", "edited", "rejected"]
 Grade = Literal["pass", "fail", "unknown"]
 Answer = Literal["pass", "fail", "unknown", "not_applicable"]
 
@@ -26,6 +27,7 @@ class Call(Record, kw_only=True):
     result: Json = None
     status: Status = "unknown"
     error: str | None = None
+    approval: Approval | None = None  # What a person said, if the call paused to ask.
     agent: str | None = None
     step: int | None = None  # The model step that asked for it, from 0. Calls of one step run in parallel.
     parent: int | None = None  # The call that delegated to this call's sub-agent.
@@ -140,6 +142,15 @@ class Review(Record, kw_only=True):
     at: str
 
 
+class Feedback(Record, kw_only=True):
+    """What someone outside said of a run: a thumbs-down, a business outcome, or another evaluator's score."""
+
+    name: str
+    value: bool | float
+    comment: str | None = None
+    by: str | None = None
+
+
 class Trajectory(Record, kw_only=True):
     """One run of an agent, sub-agents included."""
 
@@ -150,10 +161,12 @@ class Trajectory(Record, kw_only=True):
     duration_seconds: float | None = None
     agent: str
     version: str | None = None
+    environment: str | None = None
     model: str | None = None
     conversation_id: str | None = None
     user_id: str | None = None
     task: str | None = None
+    attributes: dict[str, str] = field(default_factory=dict)  # The user's own, such as a tenant or a prompt version.
 
     instructions: str | None = None
     tools: tuple[Tool, ...] | None = None  # None when unknown; empty when none were offered.
@@ -178,6 +191,7 @@ class Trajectory(Record, kw_only=True):
     judging: tuple[Judging, ...] = ()
     verdicts: tuple[Verdict, ...] = ()
     review: Review | None = None
+    feedback: tuple[Feedback, ...] = ()
     flagged: bool = False
 
     @property

@@ -9,10 +9,10 @@ from monitor.cli.connection import with_database
 from monitor.cli.options import REDIS, with_settings
 from monitor.cli.terminal import plain
 from monitor.drift.episode import Episode
+from monitor.drift.live.store import DriftStore
 from monitor.errors import InputError
 from monitor.settings import Settings
 from monitor.store.database import Database
-from monitor.store.drift import DriftStore
 
 
 def _user_name() -> str:

@@ -5,6 +5,7 @@ from itertools import chain
 
 import click
 
+from monitor.admin import forget
 from monitor.cli.connection import with_database
 from monitor.cli.options import REDIS, with_settings
 from monitor.dialects import Reading
@@ -12,7 +13,6 @@ from monitor.errors import InputError
 from monitor.otlp.parcels import unpack
 from monitor.rebuild import rebuild_all
 from monitor.settings import Settings
-from monitor.store import forget
 from monitor.store.database import Database
 from monitor.store.lookup import Lookup
 from monitor.store.spool import Spool

@@ -7,9 +7,9 @@ import click
 from monitor.cli.connection import with_database
 from monitor.cli.options import REDIS, with_settings
 from monitor.cli.terminal import plain
-from monitor.roles.dispatch import Dispatcher
+from monitor.judge.live.dispatch import Dispatcher
+from monitor.judge.live.jobs import Jobs
 from monitor.settings import Settings
-from monitor.store.jobs import Jobs
 
 
 @click.command("requeue")

@@ -4,11 +4,11 @@ from typing import IO
 
 import click
 
+from monitor.admin import backup
 from monitor.cli.connection import with_database
 from monitor.cli.options import REDIS, with_settings
 from monitor.errors import InputError
 from monitor.settings import Settings
-from monitor.store import backup
 
 
 @click.command("import")

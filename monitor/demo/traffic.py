@@ -14,7 +14,7 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 
 from monitor.demo.conversations import Conversation
-from monitor.metrics.drift import MIRROR
+from monitor.drift.live.metrics import MIRROR
 
 GOOD, BAD = "1.4.2", "1.5.0"
 SKIPS_POLICY = {GOOD: 0.01, BAD: 0.4}

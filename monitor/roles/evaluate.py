@@ -6,21 +6,22 @@ from collections.abc import Hashable
 import structlog
 
 from monitor.dialects import Reading
+from monitor.drift.live import loop as drift
+from monitor.drift.live.store import DriftStore
+from monitor.judge.live.dispatch import Dispatcher
 from monitor.metrics import evaluate as metrics
 from monitor.metrics import tasks
 from monitor.metrics.labels import LABELS
 from monitor.metrics.receive import DROPPED
 from monitor.redact import Redactor
-from monitor.roles import assess, drift
+from monitor.review.paths import AcceptedPaths
+from monitor.roles import assess
 from monitor.roles.assess import Outcome
-from monitor.roles.dispatch import Dispatcher
-from monitor.roles.export import Exporter
-from monitor.roles.loop import repeat
-from monitor.roles.rubrics import LiveRubrics
+from monitor.runtime.export import Exporter
+from monitor.runtime.loop import repeat
+from monitor.runtime.rubrics import LiveRubrics
 from monitor.settings import Settings
 from monitor.store.database import Database
-from monitor.store.drift import DriftStore
-from monitor.store.paths import AcceptedPaths
 from monitor.store.retention import REASONS, Retention
 from monitor.store.runs import Runs
 from monitor.store.spool import Spool

@@ -8,7 +8,7 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import BaseRoute, Mount, Route
 from starlette.types import ASGIApp
 
-from monitor.roles.loop import stuck_loops
+from monitor.runtime.loop import stuck_loops
 
 
 def create_app(pages: ASGIApp | None) -> Starlette:

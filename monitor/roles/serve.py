@@ -18,7 +18,7 @@ from starlette.types import ASGIApp
 from monitor.errors import InputError, Unavailable
 from monitor.otlp.intake import Intake
 from monitor.roles import listen, ops
-from monitor.roles.loop import repeat
+from monitor.runtime.loop import repeat
 from monitor.settings import ROLES, Settings
 from monitor.store.database import Database, outages
 from monitor.store.private import redis_url
@@ -72,7 +72,7 @@ async def _serve(settings: Settings, url: str, scripted_judge: bool, on_ready: C
 
 
 def _central_roles(settings: Settings, database: Database, scripted_judge: bool) -> tuple[list[_Job], ASGIApp | None]:
-    from monitor.roles.rubrics import LiveRubrics
+    from monitor.runtime.rubrics import LiveRubrics
 
     rubrics, pages = LiveRubrics(settings.rubrics), None
     jobs: list[_Job] = [rubrics.watch, partial(repeat, "format", database.check, pause=5)]
@@ -86,7 +86,7 @@ def _central_roles(settings: Settings, database: Database, scripted_judge: bool)
 
         jobs.append(partial(evaluate.run, settings, database, rubrics))
     if "judge" in settings.roles:
-        from monitor.roles import judge
+        from monitor.judge.live import loop as judge
 
         jobs.append(partial(judge.run, settings, database, rubrics, scripted=scripted_judge))
     return jobs, pages

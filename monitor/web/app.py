@@ -14,7 +14,7 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from monitor.errors import InputError, Unavailable
-from monitor.roles.rubrics import LiveRubrics
+from monitor.runtime.rubrics import LiveRubrics
 from monitor.settings import Settings
 from monitor.store.database import Database
 from monitor.web import api, pages

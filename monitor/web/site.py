@@ -2,14 +2,14 @@
 
 from starlette.exceptions import HTTPException
 
-from monitor.roles.rubrics import LiveRubrics
+from monitor.drift.live.store import DriftStore
+from monitor.judge.live.labels import Labels
+from monitor.review.paths import AcceptedPaths
+from monitor.review.reviews import Reviews
+from monitor.runtime.rubrics import LiveRubrics
 from monitor.settings import Settings
 from monitor.store.database import Database
-from monitor.store.drift import DriftStore
-from monitor.store.labels import Labels
 from monitor.store.lookup import Lookup
-from monitor.store.paths import AcceptedPaths
-from monitor.store.reviews import Reviews
 from monitor.store.runs import Runs
 from monitor.store.trends import Trends
 from monitor.trajectory import Trajectory

@@ -8,7 +8,8 @@ import pytest
 from deploy import generate
 from deploy.generate.source import load
 from monitor.judge.decisions import CHOSEN
-from monitor.metrics import judge, receive
+from monitor.judge.live import metrics as judge
+from monitor.metrics import receive
 from tests.support.kubernetes import CHART
 from tests.support.metrics import metric_families
 from tests.support.processes import ROOT

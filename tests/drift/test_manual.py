@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from monitor.store.drift import DriftStore
-from monitor.store.drift_queue import DriftQueue
+from monitor.drift.live.queue import DriftQueue
+from monitor.drift.live.store import DriftStore
 from tests.support.drift import Traffic, observed, write
 from tests.support.processes import ROOT, program
 

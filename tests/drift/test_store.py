@@ -9,13 +9,14 @@ from msgspec.structs import replace
 
 from monitor.drift.detector import Detector
 from monitor.drift.features import observe
+from monitor.drift.live import ledger as drift_ledger
+from monitor.drift.live import queue as drift_queue
+from monitor.drift.live.queue import DriftQueue
+from monitor.drift.live.store import DriftBackup, DriftStore
 from monitor.drift.state import Agent
 from monitor.errors import InputError
-from monitor.store import drift_ledger, drift_queue
-from monitor.store.calibration import Calibration
+from monitor.judge.live.calibration import Calibration
 from monitor.store.database import Database
-from monitor.store.drift import DriftBackup, DriftStore
-from monitor.store.drift_queue import DriftQueue
 from monitor.store.runs import Runs
 from monitor.trajectory import Gap, Verdict
 from tests.support.drift import Traffic, observed

@@ -4,9 +4,9 @@ import asyncio
 
 import pytest
 
+from monitor.judge.live.budget import Amount, Budget
+from monitor.judge.live.sampling import SamplingState
 from monitor.settings import Settings
-from monitor.store.budget import Amount, Budget
-from monitor.store.sampling import SamplingState
 from tests.support.judging import a_run, until
 from tests.support.provider import verdicts
 

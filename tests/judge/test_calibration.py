@@ -4,10 +4,10 @@ import pytest
 
 from monitor.errors import InputError
 from monitor.judge.estimates import OVERALL, Pair, Tally, agreement, corrected_rate, judged_rate
-from monitor.metrics.judge import show_calibration
-from monitor.store.audits import Audits
-from monitor.store.calibration import Calibration
-from monitor.store.labels import Labels
+from monitor.judge.live.audits import Audits
+from monitor.judge.live.calibration import Calibration
+from monitor.judge.live.labels import Labels
+from monitor.judge.live.metrics import show_calibration
 from tests.support.judging import RUBRIC, a_run, until
 from tests.support.provider import MODEL, verdicts
 

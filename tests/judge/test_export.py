@@ -8,8 +8,8 @@ import pytest
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 
 from monitor.errors import InputError
-from monitor.roles import export
-from monitor.roles.export import Exporter
+from monitor.runtime import export
+from monitor.runtime.export import Exporter
 from monitor.trajectory import Call, Finding
 from tests.support.judging import Meter, a_run, until
 from tests.support.provider import Says, verdicts

@@ -11,9 +11,9 @@ import pytest
 
 from monitor.judge import model as models
 from monitor.judge.faults import Fault, Gate, retry_after
+from monitor.judge.live.budget import Budget
 from monitor.judge.model import Model
 from monitor.settings import Settings
-from monitor.store.budget import Budget
 from tests.support.judging import a_run, until
 from tests.support.provider import MODEL, Fails, Sends, verdicts
 

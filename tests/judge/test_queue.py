@@ -6,12 +6,12 @@ from itertools import pairwise
 
 import pytest
 
+from monitor.judge.live import jobs as queue
+from monitor.judge.live import loop as judge
+from monitor.judge.live.jobs import Job, Jobs
 from monitor.judge.model import Model
-from monitor.roles import judge
-from monitor.roles.loop import stuck_loops
-from monitor.store import jobs as queue
+from monitor.runtime.loop import stuck_loops
 from monitor.store.database import Database
-from monitor.store.jobs import Job, Jobs
 from tests.support.judging import RUBRIC, Rig, a_run, until
 from tests.support.processes import RedisServer, toolwatch
 from tests.support.provider import Says, verdicts

@@ -6,8 +6,8 @@ import random
 
 from monitor.drift.detector import Detector
 from monitor.drift.features import observe
+from monitor.drift.live.store import DriftStore
 from monitor.drift.state import Agent
-from monitor.store.drift import DriftStore
 from monitor.trajectory import Call, Trajectory
 
 

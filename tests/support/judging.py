@@ -7,11 +7,11 @@ import time
 
 from prometheus_client import REGISTRY
 
-from monitor.roles import judge
-from monitor.roles.dispatch import Dispatcher
-from monitor.roles.rubrics import LiveRubrics
+from monitor.judge.live import loop as judge
+from monitor.judge.live.dispatch import Dispatcher
+from monitor.judge.live.jobs import Jobs
+from monitor.runtime.rubrics import LiveRubrics
 from monitor.settings import Settings
-from monitor.store.jobs import Jobs
 from monitor.store.runs import Runs
 from monitor.trajectory import Call, Message, Trajectory
 from tests.support.provider import MODEL

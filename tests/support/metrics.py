@@ -5,15 +5,18 @@ import pkgutil
 
 from prometheus_client import REGISTRY
 
+import monitor.drift.live
+import monitor.judge.live
 import monitor.metrics
 import monitor.roles
-from monitor.metrics import judge
-from monitor.store.calibration import Report
+import monitor.runtime
+from monitor.judge.live import metrics as judge
+from monitor.judge.live.calibration import Report
 
 
 def metric_families():
     """The type and the labels of each, by name."""
-    for package in (monitor.metrics, monitor.roles):
+    for package in (monitor.metrics, monitor.roles, monitor.runtime, monitor.drift.live, monitor.judge.live):
         for module in pkgutil.iter_modules(package.__path__):
             importlib.import_module(f"{package.__name__}.{module.name}")
     # These gauges exist once they have been shown, even with nothing in them.

@@ -6,9 +6,9 @@ from types import SimpleNamespace
 from prometheus_client import REGISTRY
 
 from monitor.roles.evaluate import Evaluator
-from monitor.roles.export import Exporter
 from monitor.roles.receive import Receiver
-from monitor.roles.rubrics import LiveRubrics
+from monitor.runtime.export import Exporter
+from monitor.runtime.rubrics import LiveRubrics
 from monitor.settings import Settings
 from monitor.store.runs import Runs
 from monitor.store.spool import Spool

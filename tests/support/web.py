@@ -2,10 +2,10 @@
 
 import os
 
-from monitor.store.audits import Audits
-from monitor.store.calibration import Calibration
-from monitor.store.drift import DriftStore
-from monitor.store.drift_queue import DriftQueue
+from monitor.drift.live.queue import DriftQueue
+from monitor.drift.live.store import DriftStore
+from monitor.judge.live.audits import Audits
+from monitor.judge.live.calibration import Calibration
 from monitor.store.runs import Runs
 from monitor.store.trends import Trends
 from monitor.trajectory import Call, Finding, Judging, Message, Trajectory, Verdict, timestamp

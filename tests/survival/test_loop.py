@@ -6,7 +6,7 @@ from contextlib import suppress
 import pytest
 
 from monitor.errors import Unavailable
-from monitor.roles.loop import repeat
+from monitor.runtime.loop import repeat
 
 
 @pytest.mark.parametrize("fails", [False, True])

@@ -3,7 +3,7 @@ from contextlib import AsyncExitStack
 import httpx
 import pytest
 
-from monitor.roles.rubrics import LiveRubrics
+from monitor.runtime.rubrics import LiveRubrics
 from monitor.settings import Settings
 from monitor.web import create_app
 from tests.support.web import RUBRIC

@@ -2,10 +2,10 @@ import json
 
 import pytest
 
+from monitor.admin import backup
 from monitor.errors import InputError
 from monitor.redact import Redactor
 from monitor.settings import Settings
-from monitor.store import backup
 from monitor.store.database import Database
 from monitor.store.retention import Retention
 from monitor.trajectory import Verdict

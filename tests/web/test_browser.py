@@ -7,8 +7,8 @@ import pytest
 from msgspec import structs
 from playwright.async_api import async_playwright, expect
 
-from monitor.store.paths import AcceptedPaths
-from monitor.store.reviews import Reviews
+from monitor.review.paths import AcceptedPaths
+from monitor.review.reviews import Reviews
 from monitor.trajectory import (
     Call,
     Context,

@@ -1,11 +1,11 @@
 import pytest
 
+from monitor.admin import forget
+from monitor.drift.live.ledger import read_agent
+from monitor.judge.live.conversations import Conversations
+from monitor.judge.live.jobs import DeadLetter, Job, Jobs
 from monitor.settings import Settings
-from monitor.store import forget
-from monitor.store.conversations import Conversations
 from monitor.store.database import Database
-from monitor.store.drift_ledger import read_agent
-from monitor.store.jobs import DeadLetter, Job, Jobs
 from monitor.trajectory import Context, Judging, Message, Verdict, timestamp
 from tests.support import traces
 from tests.support.pipeline import Pipeline

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from monitor.metrics.drift import labels_of
+from monitor.drift.live.metrics import labels_of
 from monitor.metrics.labels import label
 from tests.support.processes import ROOT
 from tests.support.web import give_verdict, make_run, open_episode, store

@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from monitor.store import backup
+from monitor.admin import backup
 from monitor.web.filters import Filter
 from tests.support.processes import ROOT, program
 from tests.support.web import make_run, store

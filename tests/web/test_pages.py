@@ -5,9 +5,9 @@ import pytest
 
 from monitor.dialects import Reading
 from monitor.files import load
+from monitor.judge.live.labels import Label, Labels
 from monitor.scoring import score
 from monitor.settings import MIB
-from monitor.store.labels import Label, Labels
 from monitor.trajectory import Call, ExpectedCall, Match, Message, Verdict
 from monitor.web import pages, timeline
 from tests.support import traces

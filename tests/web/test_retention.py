@@ -2,13 +2,13 @@ import random
 
 import pytest
 
+from monitor.review.paths import AcceptedPaths
+from monitor.review.reviews import Reviews
 from monitor.settings import MIB, Settings
 from monitor.store import trends
 from monitor.store.database import Database
 from monitor.store.indexes import CLEAN, FLAGGED, Selection
-from monitor.store.paths import AcceptedPaths
 from monitor.store.retention import Retention
-from monitor.store.reviews import Reviews
 from monitor.store.runs import Runs
 from monitor.trajectory import Gap, Review, timestamp
 from tests.support.processes import RedisServer

@@ -6,10 +6,10 @@ from msgspec import Meta, structs
 from starlette.exceptions import HTTPException
 
 from monitor.errors import InputError
-from monitor.roles.dispatch import Dispatcher
+from monitor.judge.live.calibration import Calibration, Report
+from monitor.judge.live.dispatch import Dispatcher
+from monitor.judge.live.labels import Label
 from monitor.rubric import Rubric
-from monitor.store.calibration import Calibration, Report
-from monitor.store.labels import Label
 from monitor.trajectory import Answer, Record, Trajectory
 from monitor.web.api.authors import Authored, Note
 from monitor.web.api.runs import Count

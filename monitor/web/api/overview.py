@@ -10,10 +10,10 @@ from msgspec import Meta
 from monitor.drift import features
 from monitor.drift.episode import Episode, Readiness
 from monitor.judge.estimates import OVERALL
-from monitor.store.budget import Budget, BudgetState
-from monitor.store.calibration import Calibration, PassRate
+from monitor.judge.live.budget import Budget, BudgetState
+from monitor.judge.live.calibration import Calibration, PassRate
+from monitor.judge.live.jobs import Jobs, QueueState
 from monitor.store.indexes import WAITING, Selection, facet, spellings
-from monitor.store.jobs import Jobs, QueueState
 from monitor.store.spool import Backlog, Spool
 from monitor.store.trends import Period, Trend
 from monitor.trajectory import Gap, Record, timestamp

@@ -6,10 +6,10 @@ from msgspec import Meta, structs
 from starlette.exceptions import HTTPException
 
 from monitor.errors import InputError
+from monitor.review.paths import AcceptedPath
+from monitor.review.reviews import Group
 from monitor.store import indexes
 from monitor.store.indexes import CAUSE, WAITING, Cause, spellings
-from monitor.store.paths import AcceptedPath
-from monitor.store.reviews import Group
 from monitor.store.runs import Stored
 from monitor.trajectory import Record, Review, Trajectory, timestamp
 from monitor.web.api.authors import Authored, Note

@@ -10,8 +10,8 @@ import zstandard
 from monitor.drift.detector import Detector
 from monitor.drift.episode import Episode
 from monitor.drift.features import Observation
+from monitor.drift.live.ledger import MOST_BATCHES, Ledger, pack, read_episodes
 from monitor.store.database import Database
-from monitor.store.drift_ledger import MOST_BATCHES, Ledger, pack, read_episodes
 from monitor.store.transaction import Transaction
 from monitor.trajectory import Record
 

@@ -12,8 +12,8 @@ from msgspec import structs
 
 from monitor.errors import InputError
 from monitor.judge.estimates import Ticket
+from monitor.judge.live.audits import Audits
 from monitor.rubric import Rubric
-from monitor.store.audits import Audits
 from monitor.store.database import Database
 from monitor.store.runs import Runs
 from monitor.store.transaction import Transaction

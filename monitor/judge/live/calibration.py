@@ -10,8 +10,8 @@ from msgspec import structs
 
 from monitor.judge import estimates
 from monitor.judge.estimates import Interval, Pair, Tally
+from monitor.judge.live.labels import JudgeAnswers, Label, Labels
 from monitor.store.database import Database
-from monitor.store.labels import JudgeAnswers, Label, Labels
 from monitor.store.transaction import Transaction
 from monitor.trajectory import Record, Trajectory, Verdict
 

@@ -8,14 +8,14 @@ from monitor.drift.comparison import Comparison, compare
 from monitor.drift.detector import Detector
 from monitor.drift.episode import Acceptance, Announcement, Episode, Readiness, signature
 from monitor.drift.features import Observation, name, observe
+from monitor.drift.live.judged import pass_rates
+from monitor.drift.live.ledger import Ledger, read_agent, read_episodes, read_readiness
+from monitor.drift.live.metrics import labels_of
+from monitor.drift.live.queue import DriftQueue
 from monitor.drift.state import Agent
 from monitor.errors import InputError, Unavailable
-from monitor.metrics.drift import labels_of
 from monitor.metrics.labels import MOST_AGENTS
 from monitor.store.database import Database
-from monitor.store.drift_judged import pass_rates
-from monitor.store.drift_ledger import Ledger, read_agent, read_episodes, read_readiness
-from monitor.store.drift_queue import DriftQueue
 from monitor.store.transaction import Transaction
 from monitor.trajectory import Record, Trajectory, timestamp
 

@@ -7,11 +7,11 @@ from contextlib import suppress
 from monitor.errors import Unavailable
 from monitor.judge.asking import Settle
 from monitor.judge.faults import Fault
+from monitor.judge.live.budget import Amount, Budget
+from monitor.judge.live.sampling import SamplingState
 from monitor.judge.model import Model, Usage
 from monitor.judge.sampling import guess_tokens
-from monitor.store.budget import Amount, Budget
 from monitor.store.database import Database, outages
-from monitor.store.sampling import SamplingState
 from monitor.trajectory import Judging, Trajectory
 
 _WAIT_SECONDS = 0.2

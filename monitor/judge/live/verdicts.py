@@ -7,14 +7,14 @@ from msgspec import structs
 from monitor.judge import conversation
 from monitor.judge.asking import Assessment
 from monitor.judge.decisions import CHOSEN
+from monitor.judge.live import metrics
+from monitor.judge.live.audits import Audits
+from monitor.judge.live.calibration import Calibration
+from monitor.judge.live.jobs import CLOSED, DeadLetter, Delivery, Job, Jobs
+from monitor.judge.live.labels import Labels
 from monitor.metrics import grades, tasks
-from monitor.metrics import judge as metrics
-from monitor.roles.export import Exporter
-from monitor.store.audits import Audits
-from monitor.store.calibration import Calibration
+from monitor.runtime.export import Exporter
 from monitor.store.database import Database
-from monitor.store.jobs import CLOSED, DeadLetter, Delivery, Job, Jobs
-from monitor.store.labels import Labels
 from monitor.store.runs import Runs
 from monitor.store.transaction import Transaction
 from monitor.trajectory import Judging, Trajectory

@@ -10,18 +10,19 @@ from msgspec import structs
 from monitor.errors import InputError
 from monitor.judge import conversation
 from monitor.judge.decisions import CHOSEN, decision, screen
+from monitor.judge.live import conversations
+from monitor.judge.live import sampling_metrics as metrics
+from monitor.judge.live.budget import Amount
+from monitor.judge.live.conversations import Conversations, Quiet
+from monitor.judge.live.jobs import Job, Jobs
+from monitor.judge.live.labels import Labels
+from monitor.judge.live.sampling import SamplingState
 from monitor.judge.sampling import MOST_WAITING_JOBS, Choice, Sampler, draw, guess_tokens
-from monitor.metrics import sampling as metrics
 from monitor.rubric import Rubric
 from monitor.settings import Settings
-from monitor.store import conversations, indexes
-from monitor.store.budget import Amount
-from monitor.store.conversations import Conversations, Quiet
+from monitor.store import indexes
 from monitor.store.database import Database
-from monitor.store.jobs import Job, Jobs
-from monitor.store.labels import Labels
 from monitor.store.runs import Runs
-from monitor.store.sampling import SamplingState
 from monitor.store.transaction import Transaction
 from monitor.trajectory import Judging, Record, Trajectory
 
@@ -79,7 +80,7 @@ class Dispatcher:
     def committed(self, runs: Sequence[Trajectory], rubrics: Sequence[Rubric]) -> None:
         metrics.count(runs)
         if self._model and "judge" in self._settings.roles:
-            from monitor.metrics.judge import prepare  # Only a process that judges exposes verdicts.
+            from monitor.judge.live.metrics import prepare  # Only a process that judges exposes verdicts.
 
             for run in {(run.agent, run.version): run for run in runs}.values():
                 for rubric in screen(run, rubrics, model=self._model)[0]:

@@ -2,7 +2,7 @@
 
 from monitor.drift.comparison import Estimate, Judged
 from monitor.judge.estimates import OVERALL
-from monitor.store.calibration import Calibration
+from monitor.judge.live.calibration import Calibration
 from monitor.store.database import Database
 
 

@@ -14,22 +14,21 @@ from monitor.judge import conversation
 from monitor.judge.asking import Assessment, Judge
 from monitor.judge.decisions import HOW_TO_JUDGE, decision
 from monitor.judge.faults import PROVIDER_FAULTS, Fault, Gate
+from monitor.judge.live import jobs, metrics
+from monitor.judge.live.audits import Audits
+from monitor.judge.live.budget import Budget
+from monitor.judge.live.calibration import Calibration
+from monitor.judge.live.dispatch import Dispatcher
+from monitor.judge.live.jobs import Delivery, Job, Jobs
+from monitor.judge.live.spending import Spending
+from monitor.judge.live.verdicts import Recorder
 from monitor.judge.model import Model, Usage
-from monitor.metrics import judge as metrics
-from monitor.roles.dispatch import Dispatcher
-from monitor.roles.export import Exporter
-from monitor.roles.loop import repeat
-from monitor.roles.rubrics import LiveRubrics
-from monitor.roles.spending import Spending
-from monitor.roles.verdicts import Recorder
 from monitor.rubric import Rubric
+from monitor.runtime.export import Exporter
+from monitor.runtime.loop import repeat
+from monitor.runtime.rubrics import LiveRubrics
 from monitor.settings import Settings
-from monitor.store import jobs
-from monitor.store.audits import Audits
-from monitor.store.budget import Budget
-from monitor.store.calibration import Calibration
 from monitor.store.database import Database, outages
-from monitor.store.jobs import Delivery, Job, Jobs
 from monitor.store.runs import Runs
 from monitor.trajectory import Gap, Trajectory
 

@@ -6,15 +6,16 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta
 
+from monitor.drift.live.store import DriftBackup, DriftStore
 from monitor.errors import InputError
+from monitor.judge.live.labels import Label, Labels
 from monitor.redact.scanner import PLACEHOLDER
-from monitor.store import indexes, reviews
+from monitor.review import reviews
+from monitor.review.paths import AcceptedPath, AcceptedPaths
+from monitor.store import indexes
 from monitor.store.database import Database
-from monitor.store.drift import DriftBackup, DriftStore
 from monitor.store.indexes import CAUSE, REVIEWED, WAITING, Selection
-from monitor.store.labels import Label, Labels
 from monitor.store.lookup import FORMER_KEYS
-from monitor.store.paths import AcceptedPath, AcceptedPaths
 from monitor.store.runs import Judged, Runs, Stored
 from monitor.trajectory import Record, Review, Trajectory, timestamp
 

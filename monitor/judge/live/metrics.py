@@ -8,12 +8,12 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from monitor.judge.faults import PROVIDER_FAULTS, REPLY_FAULTS
+from monitor.judge.live.budget import BudgetState
+from monitor.judge.live.calibration import Report
+from monitor.judge.live.jobs import QueueState
 from monitor.judge.model import Usage
 from monitor.metrics.labels import LABELS, label
 from monitor.rubric import Rubric
-from monitor.store.budget import BudgetState
-from monitor.store.calibration import Report
-from monitor.store.jobs import QueueState
 from monitor.trajectory import Answer, Trajectory, Verdict
 
 _MOST_PASS_RATES = 300  # The most recently judged; each has up to six series.

@@ -4,11 +4,11 @@ from collections.abc import Collection
 
 import msgspec
 
+from monitor.judge.live.budget import Amount
+from monitor.judge.live.jobs import Jobs
 from monitor.judge.pacing import Pace
 from monitor.judge.sampling import Traffic
-from monitor.store.budget import Amount
 from monitor.store.database import Database, digest
-from monitor.store.jobs import Jobs
 from monitor.trajectory import Record
 
 _KEEP_SECONDS = 7 * 86400

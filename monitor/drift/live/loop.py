@@ -9,16 +9,16 @@ import structlog
 from monitor import files
 from monitor.dialects import Reading
 from monitor.drift.features import Observation, by_agent, observe
+from monitor.drift.live import metrics
+from monitor.drift.live.queue import DriftQueue, Folded
+from monitor.drift.live.store import DriftStore
 from monitor.errors import InputError
-from monitor.metrics import drift as metrics
 from monitor.redact import Redactor
-from monitor.roles.loop import repeat
 from monitor.rubric import load_rubrics
+from monitor.runtime.loop import repeat
 from monitor.scoring import score
 from monitor.settings import Settings
 from monitor.store.database import Database
-from monitor.store.drift import DriftStore
-from monitor.store.drift_queue import DriftQueue, Folded
 from monitor.trajectory import Trajectory
 
 _log = structlog.get_logger()

@@ -7,8 +7,8 @@ import structlog
 from prometheus_client import Gauge
 
 from monitor.errors import InputError
-from monitor.roles.loop import repeat
 from monitor.rubric import load_rubrics
+from monitor.runtime.loop import repeat
 
 _log = structlog.get_logger()
 _RELOAD_OK = Gauge("toolwatch_rubric_reload_ok", "0 while an edit is broken, and the last good rubrics apply.")

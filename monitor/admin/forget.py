@@ -7,16 +7,16 @@ from typing import Any
 
 from redis.exceptions import ResponseError
 
+from monitor.drift.live.store import DriftStore
 from monitor.errors import Unavailable
+from monitor.judge.live.conversations import Conversations
+from monitor.judge.live.jobs import Jobs
+from monitor.judge.live.labels import Labels
+from monitor.review.paths import AcceptedPaths
 from monitor.settings import Settings
-from monitor.store.conversations import Conversations
 from monitor.store.database import Database
-from monitor.store.drift import DriftStore
 from monitor.store.indexes import Selection, facet
-from monitor.store.jobs import Jobs
-from monitor.store.labels import Labels
 from monitor.store.lookup import Lookup
-from monitor.store.paths import AcceptedPaths
 from monitor.store.retention import Retention
 from monitor.store.runs import Runs
 from monitor.trajectory import Trajectory

@@ -1,0 +1,1 @@
+"""Operations across every feature's stored data: backups and `forget`."""

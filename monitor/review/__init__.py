@@ -1,0 +1,1 @@
+"""What people enter about runs: decisions and accepted paths."""
