@@ -104,6 +104,8 @@ class _Trace:
             "gen_ai.agent.name": run.agent,
             "gen_ai.conversation.id": run.conversation_id or run.id,
             "user.id": run.user_id,
+            "deployment.environment.name": run.environment,
+            "metadata": run.attributes or None,
             "toolwatch.task": run.task,
             "toolwatch.success": run.success,
             "toolwatch.state": run.state,

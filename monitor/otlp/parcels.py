@@ -19,6 +19,7 @@ from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 from opentelemetry.proto.trace.v1 import trace_pb2
 
 from monitor import dialects
+from monitor.dialects.attributes import may_be_own
 from monitor.otlp import decode
 from monitor.otlp.wire import MOST_BODY_BYTES, TooLarge
 from monitor.span import Attributes, LogRecord, Parcel, Span
@@ -27,6 +28,7 @@ MOST_RECORDS = 100_000  # In one request.
 
 _FRAME_HEAD = struct.Struct(">I?")  # The length, and whether it is compressed.
 _FRAME_BYTES = 4 * 2**20
+_MOST_OWN_BYTES = 2**14  # For an attribute of the application on a link, which may be a whole object of metadata.
 
 _Origin = tuple[bytes, str] | None  # A span's resource and scope. None stands for a log record.
 _Link = tuple[bytes, bytes, bool, str, int, int, bool, str, Attributes]
@@ -97,13 +99,14 @@ def _sort_spans(
                     shipment.invalid_records += 1
                     continue
                 share, remote = shares[trace_id], bool(span.flags & decode.PARENT_IS_REMOTE)
-                share.has_root |= remote or not any(parent_id)
+                is_root = remote or not any(parent_id)
+                share.has_root |= is_root
                 kept = {}
                 for pair in span.attributes:
                     if (key := pair.key) in dialects.ACTIVITY_KEYS:
                         share.whole.append((origin, span))
                         break
-                    if key in link_keys:
+                    if key in link_keys or (is_root and may_be_own(key) and pair.ByteSize() <= _MOST_OWN_BYTES):
                         kept[key] = decode.value(pair.value)
                 else:
                     status, start, end = span.status, span.start_time_unix_nano, span.end_time_unix_nano

@@ -7,10 +7,12 @@ from itertools import chain
 from msgspec import structs
 
 from monitor.dialects import ACTIVITY_KEYS, Reading
+from monitor.dialects.attributes import environment, own_attributes
 from monitor.dialects.reading import CONVERSATION, STATE, SUCCESS, TASK, USER, VERSION, named
 from monitor.dialects.shapes import Text
 from monitor.dialects.step import Failure, failure
 from monitor.dialects.values import is_cut, label, structured, text
+from monitor.rebuild.attributes import attribute_holders
 from monitor.rebuild.gaps import gaps
 from monitor.rebuild.history import closing_words
 from monitor.rebuild.offered import offered
@@ -38,6 +40,7 @@ def rebuild(run: Run, reading: Reading) -> Trajectory:
     calls = _doubt_refused(calls, tools if listed else None)
     answer = _answer(story)
     own_models = [node.step for node in story.own if node.step.model]
+    holders = attribute_holders(run)
     record = Trajectory(
         id=blake2b(f"{head.trace_id}{head.span_id}".encode(), digest_size=12).hexdigest(),
         trace_ids=tuple(dict.fromkeys([*(span.trace_id for span in run.spans), *run.joined_traces])),
@@ -51,6 +54,8 @@ def rebuild(run: Run, reading: Reading) -> Trajectory:
         conversation_id=named(facts, reading.conversation_attributes) or _conversation(facts, story),
         user_id=named(facts, USER),
         task=named(facts, (TASK,)),
+        environment=environment(holders),
+        attributes=own_attributes(holders),
         instructions=story.instructions,
         tools=tools,
         context=_context(story, reading),

@@ -21,7 +21,7 @@ _OURS = frozenset(
 )
 _OURS_IN = {(Trajectory, "id"), (Judging, "state"), (Judging, "reason")}
 # A customer whose password is "support" must not rename the agent.
-_LABELS = frozenset({"agent", "version", "model", "task", "tool", "name"})
+_LABELS = frozenset({"agent", "version", "model", "environment", "task", "tool", "name"})
 _JSON = frozenset({"args", "result", "state"})
 
 _NAME = re.compile(r"[\w-]+")

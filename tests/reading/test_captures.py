@@ -11,6 +11,7 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsSer
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from monitor import dialects, files
+from monitor.dialects.attributes import may_be_own
 from monitor.otlp import decode, wire
 from monitor.rebuild import rebuild_all
 from monitor.scoring import score
@@ -53,13 +54,20 @@ def as_received(record):
         return record if dialects.is_agent_log(record.event.name) else None
     if not dialects.ACTIVITY_KEYS.isdisjoint(record.attributes):
         return record
-    kept = {key: value for key, value in record.attributes.items() if key in dialects.link_keys(PLAIN)}
+    keys = dialects.link_keys(PLAIN) | set(filter(may_be_own, record.attributes) if record.is_local_root else ())
+    kept = {key: value for key, value in record.attributes.items() if key in keys}
     return structs.replace(record, attributes=kept, dropped_attributes=0, events=(), scope="", resource={})
 
 
 def test_links_give_the_same_trajectories_as_whole_spans(captures):
     for folder, records in captures.items():
         assert rebuild_all(filter(None, map(as_received, records)), PLAIN) == rebuild_all(records, PLAIN), folder
+
+
+def test_no_instrumentations_attribute_is_taken_for_the_applications(captures):
+    runs = [run for records in captures.values() for run in rebuild_all(records, PLAIN)]
+    assert {key for run in runs for key in run.attributes} == {"service.name"}
+    assert {run.environment for run in runs} == {None, "default"}  # OpenLIT's.
 
 
 def test_order_and_repeats_change_nothing(captures):
