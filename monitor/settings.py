@@ -35,9 +35,11 @@ class Settings:
         None, "redis://, rediss://, unix:// or redis+sentinel://HOST:PORT,.../NAME. Default: a private Redis."
     )
     namespace: str = _setting("toolwatch", "Prefix of every Redis key.")
-    data_dir: Path = _setting(Path(".toolwatch"), "Folder of the private Redis.")
+    database_url: str | None = _setting(None, "postgresql:// URL of the history. Default: SQLite in --data-dir.")
+    data_dir: Path = _setting(Path(".toolwatch"), "Folder of the private Redis and of the SQLite history.")
     retention_days: float = _setting(14.0, "Days that a run is kept.", low=0.0001)
-    retention_mb: float = _setting(1024.0, "MiB of Redis for stored runs; clean runs are dropped first.", low=0.01)
+    history_gb: float = _setting(10.0, "GiB of the database for runs; clean runs are dropped first.", low=0.0001)
+    retention_mb: float = _setting(1024.0, "MiB of Redis for recent runs; clean runs are dropped first.", low=0.01)
     spool_mb: float = _setting(256.0, "MiB of Redis for spans that wait; beyond it, senders get a 503.", low=0.01)
     settle: float = _setting(10.0, "Seconds of quiet, after its root span, that close a run.", low=0)
     idle: float = _setting(300.0, "Seconds of quiet that close a run whose root span never came.", low=0)
@@ -72,6 +74,7 @@ class Settings:
     token: str | None = _secret("Bearer token for the API, and the password of the pages.")
     otlp_token: str | None = _secret("Bearer token that OTLP senders must present.")
     redis_password: str | None = _secret("Password of Redis, and of its Sentinels.")
+    database_password: str | None = _secret("Password of the PostgreSQL user in --database-url.")
 
     @property
     def web_address(self) -> str:
