@@ -1,44 +1,121 @@
 """The tools offered to a model, in any provider's form."""
 
+import re
+from collections.abc import Collection, Iterator
 from functools import lru_cache
+from typing import Any, NamedTuple
 
-from monitor.dialects.values import Unreadable, first, label, loosely, mapping, parse, text, tidy
+from msgspec import structs
+
+from monitor.dialects.gemini import snake_case
+from monitor.dialects.values import Unreadable, first, label, loosely, mapping, parse, sequence, text, tidy
 from monitor.trajectory import Json, Tool
 
 LONGEST_CACHED = 100_000
+ANY_ARGUMENTS = {"type": "object"}  # The schema of a tool that the provider defines, and checks the arguments of.
 
+_FREE_TEXT = {"type": "object", "properties": {"input": {"type": "string"}}}
 _SCHEMAS = ("parameters", "input_schema", "inputSchema", "parameters_json_schema", "parametersJsonSchema")
+_BODIES = ("function", "custom", "toolSpec", "systemTool", "definition", "data")
+_DATED = re.compile(r"_20\d{6}$")  # The type of one of Anthropic's own tools.
+_GEMINI_TOOLS = re.compile(r"\w*(search|retrieval)|code_execution|url_context|google_maps|computer_use")
+# What a provider calls its own tool in a call, and the other names under which that tool can be offered.
+_OFFERED_AS = {
+    "web_search": r"web_search_(preview|20)\w*",
+    "computer": r"computer_use\w*",
+    "google_search": r"google_search_retrieval|enterprise_web_search|\w+_ai_search",
+    "file_search": r"retrieval",
+    "bash_code_execution": r"code_execution",
+    "text_editor_code_execution": r"code_execution",
+}
 
 
-def tools(value: Json) -> tuple[Tool, ...]:
-    """Reads a definition or a list of them, as values or JSON text. Raises Unreadable if any is damaged."""
+class Listing(NamedTuple):
+    tools: tuple[Tool, ...]
+    open_ended: bool = False  # An entry stands for tools that it does not name, such as an MCP server's.
+    unreadable: int = 0  # Entries.
+
+
+def read(value: Json) -> Listing:
+    """Reads a definition or a list of them, as values or JSON text. An odd entry costs only itself."""
     if isinstance(value, str):
         # Every model call of every run repeats the same text.
         return _from_text(value) if len(value) <= LONGEST_CACHED else _from_text.__wrapped__(value)
-    if isinstance(value, list):
-        return tuple(tool for item in value for tool in (tools(item) if isinstance(item, str) else _definition(item)))
-    return _definition(value)
+    listings = [read(item) if isinstance(item, str) else _entry(item) for item in _listed(value)]
+    found = [tool for listing in listings for tool in listing.tools]
+    by_name = {tool.name: tool for tool in found}
+    if len(by_name) < len(found):
+        # Two namespaces can each have a tool of one name, and a call fits one schema or the other.
+        by_name |= {tool.name: tool for tool in found if tool.parameters}
+        unsure = {tool.name for tool in found if tool.parameters not in (None, by_name[tool.name].parameters)}
+        by_name |= {name: structs.replace(by_name[name], parameters=None) for name in unsure}
+    open_ended = any(listing.open_ended for listing in listings)
+    return Listing(tuple(by_name.values()), open_ended, sum(listing.unreadable for listing in listings))
+
+
+def offered_name(called: str, offered: Collection[str]) -> str:
+    """The name under which a hosted tool was offered, where its calls have another."""
+    if called in offered:
+        return called
+    bare = called.removesuffix("_call")  # Some instrumentations name the call after its item's type.
+    if bare in offered and (bare in _OFFERED_AS or bare in ("code_interpreter", "image_generation")):
+        return bare
+    pattern = _OFFERED_AS.get(bare)
+    return next((name for name in offered if re.fullmatch(pattern, name)), called) if pattern else called
+
+
+def _listed(value: Json) -> list[Any]:
+    return value if isinstance(value, list) else [value]
 
 
 @lru_cache(512)
-def _from_text(source: str) -> tuple[Tool, ...]:
-    value = parse(source)
-    return tools(value if isinstance(value, list) else [mapping(value) or None])
+def _from_text(source: str) -> Listing:
+    try:
+        value = parse(source)
+    except Unreadable:
+        return Listing((), unreadable=1)
+    return read(value if isinstance(value, list) else [mapping(value)])
 
 
-def _definition(value: Json) -> tuple[Tool, ...]:
-    if isinstance(value, dict) and (group := first(value, "function_declarations", "functionDeclarations")):
-        return tuple(_tool(item) for item in (group if isinstance(group, list) else [group]))
-    return (_tool(value),)
+def _entry(value: Json) -> Listing:
+    entry = mapping(value)
+    kind = label(entry.get("type")) or ""
+    if kind == "namespace":
+        return Listing(tuple(filter(None, map(_tool, sequence(entry.get("tools"))))), not entry.get("tools"))
+    if kind == "mcp" or "toolset" in kind:
+        return Listing((), open_ended=True)
+    if tool := _tool(entry):
+        return Listing((tool,), open_ended=kind in ("tool_search", "computer_use"))
+    fields = {snake_case(text(key)): item for key, item in entry.items() if item is not None}
+    if "cache_point" in fields:
+        return Listing(())
+    found = list(_gemini_tools(fields))
+    open_ended = "mcp_servers" in fields or "computer_use" in fields  # Its actions come as functions of their own.
+    return Listing(tuple(filter(None, found)), open_ended, found.count(None) if found or open_ended else 1)
 
 
-def _tool(value: Json) -> Tool:
-    body = mapping(first(mapping(value), "function", "toolSpec", "data")) or mapping(value)
-    name = label(first(body, "name", "type"))  # A provider's own tool, such as web search, has only a type.
+def _gemini_tools(fields: dict[str, Any]) -> Iterator[Tool | None]:
+    """One entry holds any number of functions, and a key for each of Gemini's own tools."""
+    for key, item in fields.items():
+        if key == "function_declarations":
+            yield from map(_tool, _listed(item))
+        elif _GEMINI_TOOLS.fullmatch(key):
+            yield Tool(name=key, parameters=ANY_ARGUMENTS)
+
+
+def _tool(value: Json) -> Tool | None:
+    entry = mapping(value)
+    body = mapping(first(entry, *_BODIES)) or entry
+    kind = label(entry.get("type"))
+    name = label(body.get("name")) or (None if kind in ("function", "custom") else kind)
     if name is None:
-        raise Unreadable("holds a tool definition with no name")
+        return None
     schema = mapping(loosely(first(body, *_SCHEMAS)))
     schema = tidy(mapping(schema["json"]) if schema.keys() == {"json"} else schema)
+    if not schema and kind == "custom":
+        schema = _FREE_TEXT
+    elif not schema and (name == kind or "systemTool" in entry or _DATED.search(kind or "")):
+        schema = ANY_ARGUMENTS
     description = body.get("description")
     return Tool(
         name=name,

@@ -12,12 +12,19 @@ SCOPE = (_V2, "opentelemetry.instrumentation.genai.openai_agents", "openinferenc
 def refine(step: Step) -> Step:
     span = step.span
     step.solo = step.kind == "agent" and step.agent is not None  # After a handoff, the next agent is a sibling.
+    if step.kind == "tool" and step.name:
+        step.name = _without_namespace(step.name)
     if step.kind == "tool" and step.args is not None and not span.dropped_attributes:
         # A call that needs approval gets a span too, which ends without a result.
         step.paused = "output.value" not in span.attributes and "gen_ai.tool.call.result" not in span.attributes
     elif step.kind in ("model", "agent") and step.outputs is not None and span.scope.startswith(_V2):
         _read_reprs(step)
     return step
+
+
+def _without_namespace(name: str) -> str:
+    """A span is named `crm.find`, where the model calls `find`. OpenAI allows no dot in a tool's own name."""
+    return name.rpartition(".")[2] or name
 
 
 def _read_reprs(step: Step) -> None:

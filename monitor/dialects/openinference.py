@@ -1,5 +1,6 @@
 """OpenInference, and what its instrumentors for LangChain, smolagents, LlamaIndex and CrewAI each do differently."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from monitor.dialects.step import Kind, Step, agent_name, with_langchain_metadata
@@ -78,10 +79,11 @@ def _model(span: Span, request: Json, response: Json) -> Step:
     step.output_tokens = count(values.get("llm.token_count.completion"))
 
     # The provider's own request has error flags that the flattened copy lacks, and outlasts the attribute limit.
-    body = mapping(loosely(request))
-    whole = sequence(body.get("messages"))
-    if whole and isinstance(whole[0], dict | list):
-        step.inputs = body
+    given = loosely(request)
+    body = mapping(given)
+    if _is_whole_request(given):
+        step.inputs = given
+        step.instructions = _instructions(body)
     else:
         step.inputs = _messages(span, "llm.input_messages.") or request
         step.partial_history = bool(span.dropped_attributes)
@@ -89,6 +91,8 @@ def _model(span: Span, request: Json, response: Json) -> Step:
 
     flattened = _messages(span, "llm.output_messages.")
     step.outputs = response if not flattened or (span.dropped_attributes and not is_cut(response)) else flattened
+    if _is_whole_response(returned := loosely(response)):
+        step.outputs = returned
     if span.dropped_attributes and not response:
         step.outputs = None  # What is left of it may lack calls.
 
@@ -100,9 +104,38 @@ def _model(span: Span, request: Json, response: Json) -> Step:
     return step
 
 
+def _is_whole_request(given: Json) -> bool:
+    """Bedrock's is its list of messages alone."""
+    body = mapping(given)
+    if "model" in body and isinstance(body.get("input"), str):
+        return True
+    listed = sequence(first(body, "messages", "input", "contents"))
+    if isinstance(given, list):
+        return any("toolResult" in mapping(part) for each in given for part in sequence(mapping(each).get("content")))
+    return bool(listed) and isinstance(listed[0], dict | list)
+
+
+def _instructions(body: dict[str, Json]) -> Json:
+    return body.get("instructions") or mapping(body.get("config")).get("system_instruction")
+
+
+def _is_whole_response(returned: Json) -> bool:
+    """Of the APIs that run tools themselves, whose calls and results the flattened copy leaves out or renames."""
+    body = mapping(returned)
+    if body.get("object") == "response":
+        return bool(sequence(body.get("output")))
+    return bool(sequence(body.get("candidates")) or (body.get("role") and sequence(body.get("content"))))
+
+
 def _messages(span: Span, prefix: str) -> Lazy:
-    length = entries(span.attributes, prefix, ("message.role", "message.content"))
-    return Lazy(length, lambda index: _message(span, f"{prefix}{index}.message."))
+    """An item of the Responses API that is not flattened, such as reasoning, leaves a hole in the numbering."""
+    values, fields = span.attributes, ("message.role", "message.content")
+    length = entries(values, prefix, fields)
+    indexes: Sequence[int] = range(length)
+    if not length or any(f"{prefix}{length + ahead}.message.role" in values for ahead in (1, 2, 3)):
+        numbers = (key[len(prefix) :].partition(".")[0] for key in values if key.startswith(prefix))
+        indexes = sorted({index for index in map(count, numbers) if index is not None})
+    return Lazy(len(indexes), lambda at: _message(span, f"{prefix}{indexes[at]}.message."))
 
 
 def _message(span: Span, at: str) -> dict[str, Any]:
@@ -111,7 +144,11 @@ def _message(span: Span, at: str) -> dict[str, Any]:
     role = values.get(at + "role")
     content = values.get(at + "content")
     if content is None:
-        content = rows(values, at + "contents.", _PART)
+        # A call is among the contents by its type alone, and whole under `tool_calls`.
+        listed = at + "tool_calls.0.tool_call.function.name" in values
+        content = [
+            part for part in rows(values, at + "contents.", _PART) if not (listed and part["type"] == "tool_use")
+        ]
     if at + "tool_call_id" in values or role in ("tool", "tool-response"):
         return {"role": "tool", "content": content, "tool_call_id": values.get(at + "tool_call_id")}
     if role == "tool-call":

@@ -4,7 +4,7 @@ from functools import lru_cache
 
 from monitor.dialects import definitions, genai
 from monitor.dialects.step import Step
-from monitor.dialects.values import Unreadable, first, loosely, mapping, sequence, text
+from monitor.dialects.values import first, loosely, mapping, sequence, text
 from monitor.span import Span
 from monitor.trajectory import Tool
 
@@ -36,8 +36,7 @@ def refine(step: Step) -> Step:
 @lru_cache(64)
 def _tools(source: str) -> tuple[tuple[Tool, ...] | None, tuple[str, ...]]:
     parameters = mapping(loosely(source))
-    try:
-        offered = definitions.tools(parameters.get("function_tools"))
-        return offered, tuple(tool.name for tool in definitions.tools(sequence(parameters.get("output_tools"))))
-    except Unreadable:
+    offered = definitions.read(parameters.get("function_tools"))
+    if offered.unreadable:
         return None, ("final_result",)  # The framework's default.
+    return offered.tools, tuple(tool.name for tool in definitions.read(sequence(parameters.get("output_tools"))).tools)

@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from monitor.dialects import definitions, shapes
-from monitor.dialects.values import Unreadable, is_cut, label, loosely, mapping, structured, text
+from monitor.dialects.values import is_cut, label, loosely, mapping, structured, text
 from monitor.span import Span
 from monitor.trajectory import Json, Tool
 
@@ -30,6 +30,7 @@ class Step(Struct, gc=False):
     solo: bool = False  # An agent that runs beneath it, outside any call, is a guardrail and never takes over.
     paused: bool = False  # It stopped to wait for a person, by a mark other than an exception.
     problem: str | None = None  # Why some of the span could not be read.
+    hides_calls: bool = False  # What could not be read may hold a call.
 
     # Messages stay as they came until they are needed: most are repeats.
     inputs: Json = None
@@ -53,12 +54,22 @@ class Step(Struct, gc=False):
     inner_failed: bool = False  # By the word of a span beneath it, for the same call.
 
     def offer(self, value: Json) -> None:
-        try:
-            self.tools = self.tools if value is None else definitions.tools(value)
-        except Unreadable as error:
-            self.partial_tools = True
-            if not any(map(is_cut, value if isinstance(value, list) else [value])):
-                self.problem = f"its list of tools {error}"
+        if value is None:
+            return
+        listing = definitions.read(value)
+        self.partial_tools |= listing.open_ended or bool(listing.unreadable)
+        if listing.tools or not listing.unreadable:
+            self.tools = listing.tools
+        elif not any(map(is_cut, value if isinstance(value, list) else [value])):
+            self.problem = "its list of tools holds no definition of a known shape"
+
+    def note(self, extras: shapes.Extras, *, hides_calls: bool) -> None:
+        """Takes in what its messages held besides words, calls and results."""
+        if extras.definitions and self.tools is not None:
+            self.tools = (*self.tools, *definitions.read(extras.definitions).tools)
+        if extras.unread:
+            self.problem = f"a message has a part that may hold a call, marked {extras.unread[0][:60]!r}"
+            self.hides_calls |= hides_calls
 
     def called_with(self, value: Json) -> None:
         self.args = None if is_cut(value) else {} if value == "" else structured(value)
@@ -75,6 +86,7 @@ class Step(Struct, gc=False):
                 setattr(self, field, getattr(other, field))
         self.answer_tools = self.answer_tools or other.answer_tools
         self.partial_history |= other.partial_history
+        self.partial_tools |= other.partial_tools and self.tools is other.tools
 
 
 _FILLED = (

@@ -21,7 +21,8 @@ LONGEST_REPR = 200_000
 _decode, _encode = msgspec.json.Decoder().decode, msgspec.json.Encoder().encode
 looks_like_json = re.compile(r'\s*[{["]').match
 _BYTES = re.compile(r"""b(?<=[ (\[{]b)['"]""")
-_KEYWORD = re.compile(r"""\b(\w{1,40})=('(?:[^'\\]++|\\.)*+'|"(?:[^"\\]++|\\.)*+")""")
+QUOTED = re.compile(r"""('(?:[^'\\]++|\\.)*+'|"(?:[^"\\]++|\\.)*+")""")  # A string in a Python repr.
+_KEYWORD = re.compile(r"\b(\w{1,40})=" + QUOTED.pattern)
 
 
 class Unreadable(ValueError):

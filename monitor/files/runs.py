@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct, structs
 
 from monitor.dialects import Reading, definitions, shapes
-from monitor.dialects.values import Unreadable, mapping, sequence, text, tidy
+from monitor.dialects.values import mapping, sequence, text, tidy
 from monitor.errors import InputError
 from monitor.rebuild import transcript
 from monitor.trajectory import (
@@ -103,7 +103,7 @@ def from_document(document: dict[str, Json], run_id: str = "run", reading: Readi
         raise InputError("the run's timeline points at a call that it does not have")
     given: dict[str, Json] = {key: getattr(run, key) for key in _AS_THEY_ARE}
     given |= {key: _name(getattr(run, key)) for key in _NAMES}
-    return Trajectory(
+    record = Trajectory(
         id=_name(run.id) or run_id,
         agent=agent,
         started=_started(run.started),
@@ -119,6 +119,7 @@ def from_document(document: dict[str, Json], run_id: str = "run", reading: Readi
         reference=None if run.reference is None else expected_calls(run.reference, "reference"),
         **given,
     )
+    return _with_hosted_tools(record, run)
 
 
 def expected_calls(calls: list[dict[str, Json]], place: str) -> tuple[ExpectedCall, ...]:
@@ -216,15 +217,43 @@ def _points_within(timeline: tuple[Message, ...], calls: tuple[Call, ...]) -> bo
     return lines_fit and all(call.parent is None or call.parent in places[:at] for at, call in enumerate(calls))
 
 
+def _with_hosted_tools(record: Trajectory, run: _Run) -> Trajectory:
+    """Adds the tools that only the messages show to be on offer, and a gap for what cannot be known."""
+    extras = shapes.Extras()
+    said = [item for message in run.messages or () for item in shapes.read(message, extras)]
+    gaps = [_unread_part(extras.unread[0])] if extras.unread else []
+    if record.tools is None:
+        return structs.replace(record, gaps=(*record.gaps, *gaps))
+    names = {tool.name for tool in record.tools}
+    hosted = (item.tool for item in said if isinstance(item, shapes.Request) and item.hosted)
+    more = {name: Tool(name=name) for name in (definitions.offered_name(tool, names) for tool in hosted)}
+    more |= {tool.name: tool for tool in definitions.read(extras.definitions).tools}
+    tools = (*record.tools, *(tool for name, tool in more.items() if name not in names))
+    calls = tuple(structs.replace(call, tool=definitions.offered_name(call.tool, names)) for call in record.calls)
+    if {call.tool for call in calls} - names - more.keys() and definitions.read(run.tools).open_ended:
+        message = "Some tools are offered as a set, such as an MCP server's, which the run does not list."
+        gaps.append(Gap(kind="no_tool_definitions", message=message, disables=("unknown_tool",)))
+    return structs.replace(record, tools=tools, calls=calls, gaps=(*record.gaps, *gaps))
+
+
 def _tools(offered: list[Json]) -> tuple[Tool, ...]:
     tools: list[Tool] = []
     for index, item in enumerate(offered):
-        try:
-            read = definitions.tools([{"name": item} if isinstance(item, str) else item])
-        except Unreadable as error:
-            raise InputError(f"tools[{index}] has no name") from error
+        read, _, unreadable = definitions.read([{"name": item} if isinstance(item, str) else item])
+        if unreadable:
+            raise InputError(f"tools[{index}] has no name")
         tools += (structs.replace(tool, agent=_name(mapping(item).get("agent"))) for tool in read)
     return tuple(tools)
+
+
+def _unread_part(kind: str) -> Gap:
+    return Gap(
+        kind="unreadable_span",
+        message=f"A message has a part that may hold a call, marked {kind[:60]!r}.",
+        fix="Write the call in a provider's own form, or remove the part.",
+        disables=("ungrounded_argument",),
+        hides_calls=True,
+    )
 
 
 def _instructions(messages: list[Json]) -> str | None:

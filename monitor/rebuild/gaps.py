@@ -6,7 +6,7 @@ from monitor.dialects import Step, fixes
 from monitor.dialects.values import is_cut, text
 from monitor.rebuild.runs import ACTIVE, Run
 from monitor.rebuild.story import Story
-from monitor.trajectory import Gap, Trajectory
+from monitor.trajectory import Call, Gap, Trajectory
 
 GROUNDING = ("ungrounded_argument",)
 NEED_ARGUMENTS = ("invalid_arguments", "repeated_call", *GROUNDING)
@@ -88,7 +88,7 @@ def _damage(run: Run, steps: list[Step], story: Story) -> Iterator[Gap]:
             message=f"{_spans(len(unread))} could not be read in full. In span {span.span_id}, {unread[0].problem}.",
             fix=f"Check what {text(span.scope) or 'the agent'} writes there, and what rewrites it on the way.",
             disables=GROUNDING,
-            hides_calls=any(id(step) in unheard for step in unread),
+            hides_calls=any(step.hides_calls or id(step) in unheard for step in unread),
         )
 
 
@@ -118,7 +118,7 @@ def _missing_content(story: Story, record: Trajectory, active: list[Step], scope
         "the model's input": not any(step.inputs for step in story.models),
         "the model's output": hidden or (bool(story.unheard) and record.answer is None and record.error is None),
         "the arguments of some calls": bool(argless),
-        "the results of some calls": no_tool_spans and any(c.result is None and c.step != last_step for c in calls),
+        "the results of some calls": no_tool_spans and any(_lacks_result(call, last_step) for call in calls),
     }
     if not any(lacking.values()):
         return None
@@ -130,6 +130,11 @@ def _missing_content(story: Story, record: Trajectory, active: list[Step], scope
         disables=NEED_ARGUMENTS if calls and argless == len(calls) else GROUNDING,
         hides_calls=hidden,
     )
+
+
+def _lacks_result(call: Call, last_step: int) -> bool:
+    """A provider says how its own tools ended, and often keeps what they returned. No setting brings that back."""
+    return call.result is None and call.step != last_step and call.status == "unknown"
 
 
 def _missing_definitions(run: Run, record: Trajectory, listed: bool, scope: str) -> Gap | None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from monitor.dialects import Step, shapes
-from monitor.dialects.shapes import Item, Request, Role, Text
+from monitor.dialects.shapes import Extras, Item, Request, Role, Text
 from monitor.dialects.values import Unreadable, is_cut, loosely, mapping, text
 from monitor.trajectory import Json
 
@@ -30,21 +30,21 @@ def _messages(step: Step, value: Json, role: Role) -> Messages | None:
         return None
 
 
-def items(messages: Messages | None) -> list[Item]:
-    return [item for message in messages or () for item in shapes.read(message)]
+def items(messages: Messages | None, extras: Extras | None = None) -> list[Item]:
+    return [item for message in messages or () for item in shapes.read(message, extras)]
 
 
 def is_user(item: Item) -> bool:
     return type(item) is Text and item.role == "user"
 
 
-def tail(messages: Messages | None) -> tuple[list[Item], list[Item]]:
+def tail(messages: Messages | None, extras: Extras | None = None) -> tuple[list[Item], list[Item]]:
     """The assistant's last words and calls, and all that follows them. The rest is not read."""
     spoke: list[Item] = []
     after: list[Item] = []
     silent = False  # Some histories keep the assistant's message but lose its calls.
     for message in reversed(messages or ()):
-        said = shapes.read(message)
+        said = shapes.read(message, extras)
         silent = silent or (not said and mapping(message).get("role") == "assistant")
         for item in reversed(said):
             if _is_assistant(item):

@@ -8,7 +8,7 @@ from typing import Literal
 from msgspec import Struct, field
 
 from monitor.dialects import Step
-from monitor.dialects.shapes import Item, Reply, Request, Text, structured_answer
+from monitor.dialects.shapes import Extras, Item, Reply, Request, Text, structured_answer
 from monitor.dialects.step import is_paused
 from monitor.dialects.values import mapping, text
 from monitor.rebuild import history
@@ -156,7 +156,9 @@ class Story:
             messages, stated = messages or history.inputs(above.step), stated or above.step.instructions
             above = above.above
 
-        said = history.items(messages)
+        said = history.items(messages, extras := Extras())
+        step.note(extras, hides_calls=False)
+        whole = whole and not extras.unread and not any(map(_is_summary, said))
         end = start = history.after_last_user(said)
         while start and history.is_user(said[start - 1]):
             start -= 1
@@ -170,7 +172,7 @@ class Story:
 
         if lane is self.main:
             kinds = set(map(type, said[:start]))
-            self.context = retell(said[:start], None, step.answer_tools)
+            self.context = retell([*said[:start], *filter(_is_summary, said[start:])], None, step.answer_tools)
             if resumed:
                 self._claim_from_context(lane)
                 self.resumed = end > 0 and isinstance(said[-1], Reply) and not lane.pairing.latest
@@ -194,7 +196,8 @@ class Story:
             return
         messages = history.inputs(turn.step)
         turn.history_length = len(messages or ())
-        spoke, news = history.tail(messages)
+        spoke, news = history.tail(messages, extras := Extras())
+        turn.step.note(extras, hides_calls=True)
         replies = [item for item in news if isinstance(item, Reply)]
         grew = before is not None and turn.history_length > before.history_length and bool(spoke)
         if before and grew and not before.asked:  # The history may show what the last span did not.
@@ -258,6 +261,8 @@ class Story:
             if isinstance(item, Reply):  # The provider ran the tool, or this is a whole agent's output.
                 replies.append(item)
                 words = []
+            elif isinstance(item, Text) and item.role == "summary":
+                self._say("task", item.text, turn.agent)
             elif isinstance(item, Text):
                 self._say("agent", item.text, turn.agent)
                 words.append(item.text)
@@ -265,6 +270,8 @@ class Story:
                 words = [final_answer(item)]
                 self._say("agent", words[0], turn.agent)
                 lane.answer = words[0]  # Even beside other calls.
+            elif approved := lane.pairing.awaiting_approval(item):
+                drafts.append(approved)
             else:
                 self.lines.append(draft := Draft(item.tool, item, turn.agent, turn.number, lane.parent))
                 drafts.append(draft)
@@ -272,7 +279,7 @@ class Story:
             turn.asked = True
             lane.pairing.asked(drafts)
             lane.pairing.answered(replies)
-        if words and (replies or not drafts):
+        if words and len(replies) >= len(drafts):
             lane.answer = "\n".join(words)
             lane.answers.append(lane.answer)
 
@@ -329,10 +336,15 @@ def _is_guardrail(node: Node) -> bool:
     return node.step.kind == "agent" and node.step.agent is not None and node.above is not None and node.above.solo
 
 
+def _is_summary(item: Item) -> bool:
+    return type(item) is Text and item.role == "summary"
+
+
 def _output(node: Node) -> list[Item] | None:
     step, above = node.step, node.above
     messages = history.outputs(step)
-    said = history.items(messages)
+    said = history.items(messages, extras := Extras())
+    step.note(extras, hides_calls=True)
     if step.kind == "agent":  # Its output may be the whole conversation.
         said = said[history.after_last_user(said) :]
     while not said and not step.span.failed and above and above.last_model is step and above.step.kind != "tool":

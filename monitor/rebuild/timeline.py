@@ -9,7 +9,7 @@ from msgspec import Struct
 from monitor.dialects import Reading, Step, shapes
 from monitor.dialects.shapes import Item, Reply, Request, Text
 from monitor.dialects.step import failure
-from monitor.dialects.values import is_cut, text
+from monitor.dialects.values import is_cut, mapping, text
 from monitor.trajectory import Call, Json, Message, Status
 
 MOST_COMPARED = 256  # Keeps the cost linear when one step has thousands of calls.
@@ -26,6 +26,7 @@ class Draft(Struct, eq=False, gc=False):
     parent: "Draft | None"
     ran: Step | None = None
     reply: Reply | None = None
+    schema: Json = None  # Of its tool's arguments.
     paused: bool = False  # The run stopped to wait for a person before it was run.
     handoff: str | None = None  # Set when it turns out to be no call, but a handoff to this agent.
 
@@ -74,10 +75,11 @@ class Pairing:
 
     def knows(self, requests: Sequence[Request]) -> bool:
         """Whether these are the latest calls, or earlier ones with the same ids."""
-        if requests == [draft.request for draft in self.latest[: len(requests)]]:
+        told = list(map(_gist, requests))
+        if told == [_gist(draft.request) for draft in self.latest[: len(requests)]]:
             return True
-        asked = [draft.request for draft in (*self._earlier, *self.recent())]
-        return all(request.id and request in asked for request in requests)
+        asked = [_gist(draft.request) for draft in (*self._earlier, *self.recent())]
+        return all(request.id and gist in asked for request, gist in zip(requests, told, strict=True))
 
     def is_new(self, request: Request) -> bool:
         """Whether no call so far can be this one, by its id or else by its tool and arguments."""
@@ -87,6 +89,11 @@ class Pairing:
             and (other.id == request.id if other.id and request.id else other.args in (request.args, None))
             for other in asked
         )
+
+    def awaiting_approval(self, request: Request) -> Draft | None:
+        """The earlier call that this one is, reported again by the provider now that a person has agreed to it."""
+        waiting = self._by_id.get(request.id) if request.hosted and request.id else None
+        return waiting[0] if waiting and waiting[0].request and waiting[0].request.needs_approval else None
 
     def awaits(self, tool: str | None) -> bool:
         return bool(self._unrun.get(tool or ""))
@@ -115,6 +122,10 @@ class Pairing:
             if reply.id is not None and reply.id in self._by_id:
                 if waiting := self._by_id[reply.id]:
                     waiting.popleft().reply = reply
+            elif reply.tool:
+                same_tool = (draft for draft in self.recent() if draft.tool == reply.tool and draft.reply is None)
+                if draft := next(same_tool, None):
+                    draft.reply = reply
             else:
                 strays.append(reply)
         if strays:
@@ -124,6 +135,11 @@ class Pairing:
                 for draft, reply in zip(unanswered, strays, strict=True):
                     if reply.id is None or draft.id is None:
                         draft.reply = reply
+
+
+def _gist(request: Request | None) -> object:
+    """What every copy of a request has. A history may not say that the tool was hosted."""
+    return request and (request.tool, request.id, request.args, request.malformed)
 
 
 def _best(drafts: Iterable[Draft], step: Step, to_beat: int) -> tuple[Draft | None, int]:
@@ -175,15 +191,17 @@ def finish(
 def _call(draft: Draft, parent: int | None, others_traced: bool, reading: Reading, start_ns: int) -> Call:
     request, ran, reply = draft.request, draft.ran, draft.reply
     args, malformed = (request.args, request.malformed) if request else (None, None)
-    if args is None and malformed is None and ran and isinstance(ran.args, dict):
-        args = ran.args  # A span's bare value has lost its name, and its broken JSON is not the model's.
+    # A span's bare value has lost its name, and its broken JSON is not the model's.
+    if ran and isinstance(ran.args, dict) and _knows_arguments_better(ran, draft.schema, args, malformed):
+        args, malformed = ran.args, None
     result = ran.result if ran else None
     if reply and reply.value is not None and (result is None or is_cut(result)):
         result = reply.value
 
     problem = failure(ran.span) if ran else None
     status: Status
-    if draft.paused or (problem.paused if problem else ran and ran.paused and result is None):
+    unapproved = request is not None and request.needs_approval and reply is None
+    if draft.paused or unapproved or (problem.paused if problem else ran and ran.paused and result is None):
         status = "interrupted"
     elif (
         problem
@@ -217,6 +235,16 @@ def _call(draft: Draft, parent: int | None, others_traced: bool, reading: Readin
     )
 
 
+def _knows_arguments_better(ran: Step, schema: Json, args: Json, malformed: str | None) -> bool:
+    """Model spans lose streamed arguments, cut them or encode them twice. A tool that ran well had them whole."""
+    if args is None and malformed is None:
+        return True
+    if args == {} and schema and ran.args.keys().isdisjoint(mapping(schema.get("properties"))):
+        return False  # The model gave none, and the framework added its own.
+    damaged = not args or not isinstance(args, dict)
+    return damaged and bool(ran.args) and not (ran.failed or ran.inner_failed or failure(ran.span))
+
+
 def final_answer(request: Request) -> str:
     """The words in a call to an answer pseudo-tool."""
     args = request.args
@@ -237,8 +265,8 @@ def retell(items: Iterable[Item], agent: str | None = None, answer_tools: Sequen
             continue
         if isinstance(item, Text) and item.role != "assistant":
             speaking = False
-            if item.role == "user":
-                lines.append(Message(kind="user", text=item.text))
+            if item.role != "system":
+                lines.append(Message(kind="user" if item.role == "user" else "task", text=item.text))
             continue
         if not speaking:
             if asked:
@@ -246,7 +274,8 @@ def retell(items: Iterable[Item], agent: str | None = None, answer_tools: Sequen
             pairing.answered(replies)
             step, speaking, asked, replies = step + 1, True, [], []
         if isinstance(item, Request) and item.tool not in answer_tools:
-            lines.append(draft := Draft(item.tool, item, agent, step, None))
+            if not (draft := pairing.awaiting_approval(item)):
+                lines.append(draft := Draft(item.tool, item, agent, step, None))
             asked.append(draft)
         elif words := final_answer(item) if isinstance(item, Request) else item.text:
             lines.append(Message(kind="agent", text=words, agent=agent))
