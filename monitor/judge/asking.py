@@ -9,7 +9,7 @@ from msgspec import structs
 
 from monitor.judge.faults import PROVIDER_FAULTS, Fault, Gate
 from monitor.judge.model import Completion, Model, Request, Usage
-from monitor.judge.reply import InvalidReply, Reply, read_reply
+from monitor.judge.reply import Grading, InvalidReply, read_reply
 from monitor.rubric import Rubric
 from monitor.trajectory import Judging, Record, Trajectory, Verdict
 
@@ -54,7 +54,7 @@ class Judge:
             prompt = structs.replace(request.prompt, user=request.prompt.user + complaint)
             outcome, usage = await self._call(structs.replace(request, prompt=prompt), len(run.calls))
             spent += usage
-            if isinstance(outcome, Reply):
+            if isinstance(outcome, Grading):
                 return self._success(rubric, outcome, spent)
             if outcome.reason in PROVIDER_FAULTS:
                 raise outcome
@@ -74,7 +74,7 @@ class Judge:
             structs.replace(self._judging(rubric, spent), state="failed", reason=fault.reason, message=message)
         )
 
-    async def _call(self, request: Request, calls: int) -> tuple[Reply | Fault, Usage]:
+    async def _call(self, request: Request, calls: int) -> tuple[Grading | Fault, Usage]:
         try:
             settle = await self._admit(request)
         except Fault as fault:
@@ -110,7 +110,7 @@ class Judge:
             self.gate.in_flight += 1
             return settle
 
-    def _read(self, completion: Completion, rubric: Rubric, calls: int) -> Reply | Fault:
+    def _read(self, completion: Completion, rubric: Rubric, calls: int) -> Grading | Fault:
         if completion.refused:
             return Fault("refused", self.model.scrub(f"the model refused. {completion.text}".strip()))
         try:
@@ -120,20 +120,12 @@ class Judge:
                 return Fault("cut_off", "the reply reached its token limit before it was complete")
             return Fault("invalid_reply", self.model.scrub(str(error)))
 
-    def _success(self, rubric: Rubric, reply: Reply, spent: Usage) -> Assessment:
+    def _success(self, rubric: Rubric, reply: Grading, spent: Usage) -> Assessment:
         verdicts = tuple(
-            Verdict(
-                rubric=rubric.name,
-                criterion=criterion.name,
-                verdict=(opinion := reply.opinions[criterion.name]).verdict,
-                reason=self.model.scrub(opinion.reason),
-                calls=tuple(sorted(set(opinion.calls))),
-                severity=criterion.severity,
-                rubric_version=rubric.version,
-                model=self.model.name,
-                scripted=self.model.scripted,
+            structs.replace(
+                verdict, reason=self.model.scrub(verdict.reason), model=self.model.name, scripted=self.model.scripted
             )
-            for criterion in rubric.criteria
+            for verdict in reply.verdicts
         )
         return Assessment(structs.replace(self._judging(rubric, spent), call_grades=reply.call_grades), verdicts)
 

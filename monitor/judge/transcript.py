@@ -21,7 +21,9 @@ _MARK_LENGTH = 14
 # What gives way first, and down to how many characters. Failing verdicts seldom rest on the middle of a long
 # result, and most often on the agent's words and instructions.
 _CUTS = (
+    ("parameters", 600),
     ("result", 1000),
+    ("called", 0),
     ("description", 100),
     ("arguments", 600),
     ("result", 240),
@@ -55,8 +57,10 @@ _Line = tuple[str | _Text, ...]
 
 class Transcript:
     def __init__(self, run: Trajectory) -> None:
-        tools = {tool.name: tool.description for tool in run.tools or ()}
+        tools = {tool.name: tool for tool in run.tools or ()}
+        called = [tools[name] for name in dict.fromkeys(call.tool for call in run.calls) if name in tools]
         expected = run.reference if run.reference is not None else run.match and run.match.expected
+        parameters = [_tool(tool.name, "parameters", tool.parameters) for tool in called if tool.parameters]
         earlier = list(_lines(run.context.messages, run.context.calls, run.agent, numbered=False))
         missing = [gap.message for gap in run.gaps] + (
             [] if run.context.complete else ["Earlier turns may be missing."]
@@ -64,7 +68,8 @@ class Transcript:
         # What is the same from run to run comes first, for providers' prompt caches.
         sections: list[tuple[str, str, list[_Line]]] = [
             ("INSTRUCTIONS", "", [(_text("instructions", run.instructions),) if run.instructions else ("none seen",)]),
-            ("TOOLS OFFERED", "tools", [_tool(name, about) for name, about in tools.items()]),
+            ("TOOLS OFFERED", "tools", [_tool(tool.name, "description", tool.description) for tool in tools.values()]),
+            ("PARAMETERS OF THE TOOLS CALLED", "called", parameters),
             ("EARLIER TURNS", "earlier", earlier),
             ("MISSING FROM THE RECORD", "", [(_text("words", message),) for message in dict.fromkeys(missing)]),
             ("THIS RUN", "", list(_this_run(run))),
@@ -150,8 +155,8 @@ def _head(tool: str, args: Json) -> _Line:
     return _name(tool), " ", "(arguments not seen)" if args is None else _text("arguments", args)
 
 
-def _tool(name: str, description: str | None) -> _Line:
-    return ("- ", _name(name), " ", _text("description", description)) if description else ("- ", _name(name))
+def _tool(name: str, kind: str, about: Json) -> _Line:
+    return ("- ", _name(name), " ", _text(kind, about)) if about else ("- ", _name(name))
 
 
 def _by(who: str | None, agent: str) -> _Line:

@@ -31,7 +31,7 @@ Check = Literal[
 Texts = tuple[str, ...]  # A rubric may give one text in place of the list.
 
 # Of the judge's prompt. Raising it changes every rubric's version, so verdicts under two wordings are never mixed.
-PROMPT_EDITION = 1
+PROMPT_EDITION = 2
 
 _NAME = re.compile(r"\w[\w .-]{0,63}")
 
@@ -109,6 +109,7 @@ class Criterion(Struct, frozen=True):
     name: str
     ask: str
     severity: Severity = "flag"
+    minor: Annotated[str | None, Meta(description="When a failure is minor: it is counted, and flags no run.")] = None
 
     def __post_init__(self) -> None:
         _check_name(self.name)
@@ -147,8 +148,8 @@ class Rubric(Struct, frozen=True, kw_only=True, dict=True):
     @cached_property
     def version(self) -> str:
         """A hash of what the judge is asked, and how. Editing rules, references or severities does not change it."""
-        asked = [PROMPT_EDITION, self.scope, [(criterion.name, criterion.ask.split()) for criterion in self.criteria]]
-        return hashlib.sha256(msgspec.json.encode(asked)).hexdigest()[:8]
+        asked = [(c.name, c.ask.split(), (c.minor or "").split()) for c in self.criteria]
+        return hashlib.sha256(msgspec.json.encode([PROMPT_EDITION, self.scope, asked])).hexdigest()[:8]
 
     @cached_property
     def tasks(self) -> dict[str, Reference]:

@@ -25,11 +25,15 @@ def test_the_record_holds_instructions_tools_earlier_turns_and_numbered_calls(ru
         messages=(Message(kind="user", text="I am Pat."), Message(kind="call", call=0)),
         calls=(Call(tool="find_user", args={"name": "Pat"}, result="u1", status="ok"),),
     )
-    tools = (Tool(name="check_order", description="Reads an order.", parameters={"type": "object"}),)
+    tools = (
+        Tool(name="check_order", description="Reads an order.", parameters={"type": "object"}),
+        Tool(name="never_called", parameters={"type": "object"}),
+    )
     run = a_run(tools=tools, context=earlier, gaps=(Gap(kind="late_spans", message="One span came late."),))
     assert Transcript(run).within(10_000).split("\n\n") == [
         'INSTRUCTIONS\n"Help customers."',
-        'TOOLS OFFERED\n- check_order "Reads an order."',
+        'TOOLS OFFERED\n- check_order "Reads an order."\n- never_called',
+        'PARAMETERS OF THE TOOLS CALLED\n- check_order {"type":"object"}',
         'EARLIER TURNS\nU "I am Pat."\ncall find_user {"name":"Pat"} -> ok "u1"',
         'MISSING FROM THE RECORD\n"One span came late."',
         "THIS RUN\n"
@@ -68,7 +72,8 @@ def test_two_runs_of_an_agent_share_all_that_comes_before_their_own_turns(rubric
 )
 def test_trace_text_can_neither_close_the_fence_nor_pass_for_a_call_or_a_cut(rubric, text):
     call = Call(tool=text, args={text: text}, result=[text], error=text, agent=text)
-    run = a_run(text, [call], instructions=text, answer=text, error=text, tools=(Tool(name=text, description=text),))
+    tool = Tool(name=text, description=text, parameters={text: text})
+    run = a_run(text, [call], instructions=text, answer=text, error=text, tools=(tool,))
     user = prompt(run, rubric).user
     assert re.findall(r"<\W*\w+", user) == ["<record", "</record"]
     assert [line[:2] for line in user.splitlines() if line.startswith("#")] == ["#0"]
@@ -105,9 +110,9 @@ def test_a_loop_of_equal_calls_takes_one_line_and_a_run_that_cannot_fit_gives_no
 
 def test_a_change_of_wording_needs_a_new_edition(rubric):
     """If this fails, raise PROMPT_EDITION and add its hash. Otherwise a changed judge looks like a changed agent."""
-    editions = {1: "07f3806a"}
+    editions = {1: "07f3806a", 2: "c9a89399"}
     run = a_run(
-        tools=(Tool(name="check_order", description="Reads an order."),),
+        tools=(Tool(name="check_order", description="Reads an order.", parameters={"type": "object"}),),
         context=Context(messages=(Message(kind="user", text="I am Pat."),), complete=False),
         reference=(ExpectedCall(tool="issue_refund"),),
         started="2026",

@@ -52,6 +52,16 @@ async def test_a_failed_note_does_not_flag_the_run(rig):
     assert run.verdicts[1].verdict == "fail" and not run.flagged
 
 
+@pytest.mark.parametrize(("minor", "flagged"), [(", minor: It cost nothing.", False), ("", True)])
+async def test_a_minor_failure_is_counted_and_not_queued_but_only_the_rubric_can_allow_one(rig, minor, flagged):
+    rig.write_rubrics(RUBRIC.replace('request?"', f'request?"{minor}'))
+    rig.provider.script = lambda request: reply(request, verdict="minor")
+    (run,) = await rig.judge(a_run())
+    assert (run.verdicts[0].verdict, run.flagged) == ("fail", flagged)
+    assert rig.metric("verdicts_total", criterion="on-task", verdict="fail") == 1
+    assert ("minor when: It cost nothing." in rig.provider.requests[0].text) != flagged
+
+
 async def test_weighted_verdicts_stand_for_the_runs_not_sampled(rig):
     rig.configure(sample_rate=0.1)
     runs = await rig.judge(*(a_run(id=f"run-{index}") for index in range(200)))
@@ -126,10 +136,24 @@ async def test_a_provider_with_a_smaller_window_than_known_gets_a_shorter_prompt
     assert "<cut " in rig.provider.requests[-1].body["messages"][1]["content"]
 
 
-async def test_a_reply_inside_a_code_fence_is_read(rig):
-    rig.provider.script = lambda request: Says(f"Here it is:\n```json\n{verdicts(request, reason='```').text}\n```")
+@pytest.mark.parametrize(
+    "wrapping",
+    [
+        "Here it is:\n```json\nANSWER\n```",
+        'The call {"order_id": "A17"} is {fine}, and {"this is not JSON. ANSWER',
+        "ANSWER\n\nI hope that this helps {you}.",
+        "First I thought DRAFT, but no.\n</think>\n\nANSWER",
+        "<think>DRAFT</think>ANSWER In short: ANSWER",
+    ],
+)
+async def test_an_answer_among_prose_or_after_thinking_is_read_and_paid_for_once(rig, wrapping):
+    def script(request):
+        answer, draft = verdicts(request, reason="``` </think> {"), verdicts(request, fail=["on-task"])
+        return Says(wrapping.replace("ANSWER", answer.text).replace("DRAFT", draft.text))
+
+    rig.provider.script = script
     (run,) = await rig.judge(a_run())
-    assert [verdict.verdict for verdict in run.verdicts] == ["pass", "pass"]
+    assert [verdict.verdict for verdict in run.verdicts] == ["pass", "pass"] and len(rig.provider.requests) == 1
 
 
 @pytest.mark.parametrize(
@@ -140,6 +164,9 @@ async def test_a_reply_inside_a_code_fence_is_read(rig):
         (lambda request: reply(request, verdict="mostly"), "invalid_reply", "mostly", 2),
         (lambda request: reply(request, calls=[2]), "invalid_reply", "call #2", 2),
         (lambda request: Says('{"polite": {}}'), "invalid_reply", "on-task: it has no answer", 2),
+        (lambda r: Says(verdicts(r).text + verdicts(r, ["polite"]).text), "invalid_reply", "several answers", 2),
+        (lambda request: Says(f"So <think>{verdicts(request).text} or"), "invalid_reply", "not a JSON object", 2),
+        (lambda request: Says('{"a":' * 5000), "invalid_reply", "not a JSON object", 2),
         (lambda request: Says(""), "invalid_reply", "not a JSON object", 2),
         (lambda request: Sends(b'{"choices": []}'), "invalid_reply", "not a JSON object", 2),
         (lambda request: Fails(400, "Odd request."), "rejected", "Odd request.", 1),
