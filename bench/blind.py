@@ -1,12 +1,16 @@
 """Measures the judge's prompt with any model's answers, given as files by someone who cannot see the outcomes.
 
-`write` draws recorded runs from tasks that were not used to write the prompt, and saves what Toolwatch would send:
-FOLDER/system.txt, and FOLDER/prompts/ID.txt for each run. `score` reads FOLDER/answers/ID.txt with Toolwatch's parser.
+`write` draws recorded runs from tasks that were not used to write the prompt, and saves what Toolwatch would send, in
+parts that one reader can hold: SET-1/system.txt, SET-1/prompts/ID.txt, SET-2/... The reader writes answers/ID.txt
+beside the prompts. `score` reads those with Toolwatch's own parser, and compares them with the runs' outcomes.
+
+To measure an earlier release's prompt, run `write` with that release on PYTHONPATH, and `score` with its --rubrics.
 """
 
 import argparse
 import hashlib
 import json
+import math
 import random
 from collections import defaultdict
 from pathlib import Path
@@ -16,18 +20,25 @@ from msgspec import structs
 import monitor
 from monitor import scoring
 from monitor.judge import offline
-from monitor.judge.reply import reply_schema
+from monitor.judge.estimates import Pair, Tally, agreement, judged_rate
+from monitor.judge.reply import InvalidReply, read_reply, reply_schema
 from monitor.redact import Redactor
 from monitor.rubric import load_rubrics
 from monitor.settings import Settings
 
 SOURCES = ("agentdojo", "agentrx", "tau-bench", "tau2-bench")
 SEED, DEVELOPMENT_SHARE, RUNS_PER_SOURCE = 16, 0.3, 38
+PART_BYTES = 1_150_000
+FINDINGS = "\n\nFINDINGS OF AUTOMATIC CHECKS (they can be wrong, and miss much; verify each against the record)\n"
 
 
 def task_of(run):
     """Without its source, since tau-bench and tau2-bench number the same airline tasks alike."""
     return run.task.partition("/")[2]
+
+
+def source_of(run):
+    return run.task.partition("/")[0]
 
 
 def development_tasks(runs):
@@ -42,41 +53,105 @@ def development_tasks(runs):
     }
 
 
-def held_out(recorded, folder):
+def held_out(recorded, name):
     """The trial's runs, checked and redacted as in production, by ids that say nothing about them."""
     sources = {source: monitor.load(recorded / f"{source}.jsonl.gz") for source in SOURCES}
     seen = development_tasks([run for runs in sources.values() for run in runs])
+    airline = load_rubrics(Path(__file__).parents[1] / "rubrics" / "airline.yaml")
     redactor, drawn = Redactor.of(Settings(), bytes(32)), {}
     for source, runs in sources.items():
         unseen = sorted((run for run in runs if task_of(run) not in seen), key=lambda run: run.id)
         for run in random.Random(f"{SEED}/{source}").sample(unseen, RUNS_PER_SOURCE):
-            checked = scoring.score(structs.replace(run, reference=None), [], redact=redactor.value)
-            drawn[hashlib.sha256(f"{folder.name}/{run.id}".encode()).hexdigest()[:8]] = redactor.trajectory(checked)
+            rules = airline if task_of(run).startswith("airline") else []
+            checked = scoring.score(structs.replace(run, reference=None), rules, redact=redactor.value)
+            drawn[hashlib.sha256(f"{name.name}/{run.id}".encode()).hexdigest()[:8]] = redactor.trajectory(checked)
     return drawn
 
 
-def save(folder, system, schema, prompts):
-    (folder / "prompts").mkdir(parents=True)
-    (folder / "system.txt").write_text(f"{system}\n\nThe reply's JSON Schema:\n{json.dumps(schema)}\n")
-    for name in sorted(prompts):
-        (folder / "prompts" / f"{name}.txt").write_text(prompts[name] + "\n")
-    print(f"{len(prompts)} prompts in {folder}")
+def save(name, system, schema, prompts):
+    count = math.ceil(sum(len(prompt.encode()) for prompt in prompts.values()) / PART_BYTES)
+    parts = [{} for _ in range(count)]
+    for key in sorted(prompts, key=lambda key: -len(prompts[key])):
+        min(parts, key=lambda part: sum(map(len, part.values())))[key] = prompts[key]
+    for number, part in enumerate(parts, 1):
+        folder = Path(f"{name}-{number}")
+        (folder / "prompts").mkdir(parents=True)
+        (folder / "system.txt").write_text(f"{system}\n\nThe reply's JSON Schema:\n{json.dumps(schema)}\n")
+        for key in sorted(part):
+            (folder / "prompts" / f"{key}.txt").write_text(part[key] + "\n")
+        print(f"{len(part)} prompts in {folder}")
 
 
-def write(runs, rubric, folder):
+def files(name, kind):
+    """The `prompts` or `answers` of all the parts of a set, by id."""
+    return {path.stem: path.read_text() for path in sorted(name.parent.glob(f"{name.name}-[0-9]*/{kind}/*.txt"))}
+
+
+def write(given):
+    runs, rubric = held_out(given.runs, given.set), load_rubrics(given.rubrics)[0]
+    if given.show_findings:
+        runs = {key: run for key, run in runs.items() if run.findings}
     previews = offline.dry_run(list(runs.values()), [rubric], Settings())
     parts = [preview.prompt.partition("\n\n<record>\n") for preview in previews]
     (system,) = {part[0] for part in parts}
-    prompts = {name: f"<record>\n{part[2]}" for name, part in zip(runs, parts, strict=True)}
-    save(folder, system, reply_schema(rubric), prompts)
+    prompts = {key: f"<record>\n{part[2]}" for key, part in zip(runs, parts, strict=True)}
+    if given.show_findings:
+        for key, run in runs.items():
+            lines = (f"- {f.check}{'' if f.call is None else f' at #{f.call}'}: {f.message}" for f in run.findings)
+            prompts[key] = prompts[key].replace("\n</record>", FINDINGS + "\n".join(lines) + "\n</record>")
+    save(given.set, system, reply_schema(rubric), prompts)
+
+
+def judged(recorded, name, rubric):
+    """The runs whose answers can be read, with their verdicts."""
+    runs, answers, found = held_out(recorded, name), files(name, "answers"), {}
+    for key, answer in answers.items():
+        try:
+            found[key] = structs.replace(runs[key], verdicts=read_reply(answer, rubric, len(runs[key].calls)).verdicts)
+        except InvalidReply as error:
+            print(f"{key}: no verdict, as {str(error)[:100]}")
+    print(f"{len(files(name, 'prompts'))} prompts, {len(answers)} answers, {len(found)} with verdicts")
+    return found
+
+
+def failures(run):
+    """The verdicts that flag a run. Checks and rules play no part in the trial."""
+    return [verdict for verdict in run.verdicts if verdict.verdict == "fail" and verdict.severity == "flag"]
+
+
+def share(hits, total):
+    """With Wilson's 95% interval."""
+    interval = judged_rate(Tally(hits, hits, hits), Tally(*[total - hits] * 3))
+    return f"{interval.rate:.0%} ({interval.low:.0%} to {interval.high:.0%})"
+
+
+def score(given):
+    runs = judged(given.runs, given.set, load_rubrics(given.rubrics)[0])
+    rows = {source: [run for run in runs.values() if source_of(run) == source] for source in SOURCES}
+    rows["with a finding"] = [run for run in runs.values() if run.findings]
+    rows["all"] = list(runs.values())
+    print("| runs | number | agreement | kappa | failures caught | good runs flagged | always `pass` |")
+    for title, row in rows.items():
+        if pairs := [Pair(run.success, not failures(run), 1) for run in row]:
+            good, bad = [p for p in pairs if p.reviewer], [p for p in pairs if not p.reviewer]
+            caught, false_flags = sum(not p.judge for p in bad), sum(not p.judge for p in good)
+            agreed = share(caught + len(good) - false_flags, len(pairs))
+            counts = f"{caught} of {len(bad)} | {false_flags} of {len(good)} | {len(good) / len(pairs):.0%}"
+            print(f"| {title} | {len(pairs)} | {agreed} | {agreement(pairs)[1] or 0:.2f} | {counts} |")
+    for key, run in runs.items():
+        if given.disagreements and run.success == bool(failures(run)):
+            said = [f"{verdict.criterion}: {verdict.reason}" for verdict in failures(run)] or ["nothing flagged"]
+            print(f"\n{key} {run.id} {'succeeded' if run.success else 'failed'}", *said, sep="\n  ")
 
 
 if __name__ == "__main__":
-    steps = {step.__name__: step for step in (write,)}
-    parser = argparse.ArgumentParser(description=__doc__)
+    steps = {step.__name__: step for step in (write, score)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("step", choices=steps)
     parser.add_argument("runs", type=Path, help="The folder of recorded runs.")
-    parser.add_argument("folder", type=Path)
+    parser.add_argument("set", type=Path, help="The parts' folders, without their numbers.")
     parser.add_argument("--rubrics", type=Path, help="Default: the default rubric.")
+    parser.add_argument("--show-findings", action="store_true", help="write: only runs with findings, shown too.")
+    parser.add_argument("--disagreements", action="store_true", help="score: list them, with the judge's reasons.")
     given = parser.parse_args()
-    steps[given.step](held_out(given.runs, given.folder), load_rubrics(given.rubrics)[0], given.folder)
+    steps[given.step](given)
