@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from monitor.errors import InputError
-from monitor.rubric.condition import Condition
+from monitor.rubric.condition import OF_A_CALL, Condition
 from monitor.trajectory import ExpectedCall, Json, Severity, Trajectory
 
 Mode = Literal["strict", "unordered", "superset", "subset"]
@@ -61,13 +61,14 @@ class AppliesTo(Struct, frozen=True, kw_only=True):
 
 
 class Rule(Struct, frozen=True, kw_only=True, dict=True):
-    """Something that must hold for every call of a tool. It is checked on every run, for free."""
+    """Something that must hold for every call of a tool, or for the whole run. It is checked for free."""
 
     name: Annotated[str, Meta(description="The `check` of this rule's findings.")]
     call: Annotated[Texts, Meta(description="The tools that the rule is about: names or patterns.")] = ()
     forbid: Annotated[Texts, Meta(description="Tools that must never be called.")] = ()
     requires: Annotated[Texts, Meta(description="One of these tools must have succeeded in an earlier step.")] = ()
-    same: Annotated[Texts, Meta(description="Arguments that must be equal, for `requires` and `at_most`.")] = ()
+    then: Annotated[Texts, Meta(description="One of these tools must succeed in a later step of the run.")] = ()
+    same: Annotated[Texts, Meta(description="Arguments that must be equal, for `requires`, `then` and `at_most`.")] = ()
     must: Annotated[str | None, Meta(description="A CEL expression that must be true.")] = None
     at_most: Annotated[int | None, Meta(description="How many such calls may take effect.")] = None
     per: Annotated[Scope, Meta(description="What `at_most` counts over.")] = "run"
@@ -76,26 +77,31 @@ class Rule(Struct, frozen=True, kw_only=True, dict=True):
 
     def __post_init__(self) -> None:
         _check_name(self.name)
-        demands = bool(self.requires) or self.must is not None or self.at_most is not None
+        compares = bool(self.requires or self.then) or self.at_most is not None
+        demands = compares or self.must is not None
         if self.name in get_args(Check):
             raise BadKey("name", f"{self.name} is a built-in check; give the rule another name")
         if self.forbid and (self.call or demands or self.same):
             raise BadKey("forbid", "it takes the place of `call` and its conditions; write two rules")
-        if not self.forbid and not self.call:
+        if not self.forbid and not self.call and (compares or self.must is None):
             raise InputError("the rule names no tool; add `call: TOOL` or `forbid: TOOL`")
         if self.call and not demands:
-            raise InputError("the rule demands nothing; add `requires`, `must` or `at_most`")
-        if self.same and not self.requires and self.at_most is None:
-            raise BadKey("same", "there is nothing to compare with; add `requires` or `at_most`")
+            raise InputError("the rule demands nothing; add `requires`, `then`, `must` or `at_most`")
+        if self.same and not compares:
+            raise BadKey("same", "there is nothing to compare with; add `requires`, `then` or `at_most`")
         if self.per != "run" and self.at_most is None:
             raise BadKey("per", "there is nothing to count; add `at_most`")
         if self.at_most is not None and self.at_most < 0:
             raise BadKey("at_most", f"it is {self.at_most}; use a number of calls, such as 1")
         try:
-            reads_prior = self.condition is not None and "prior" in self.condition.variables
+            reads = self.condition.variables - self.condition.bound if self.condition else frozenset()
         except InputError as error:
             raise BadKey("must", str(error)) from error
-        if reads_prior and not self.requires:
+        if not self.call and (of_a_call := sorted(reads.intersection(OF_A_CALL))):
+            raise InputError(f"the rule names no tool, but reads `{of_a_call[0]}`; add `call: TOOL`")
+        if self.call and "run" in reads:
+            raise BadKey("must", "`run` is the finished run, for a rule with no `call`; remove `call`")
+        if "prior" in reads and not self.requires:
             raise BadKey("must", "`prior` is the call that `requires` matched; add `requires: TOOL`")
 
     @cached_property

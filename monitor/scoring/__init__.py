@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
+from monitor.rubric.placeholders import StandsFor
 from monitor.rubric.records import ArgsMode, Level, Mode, Reference, Rubric
 from monitor.scoring.checks import BUILT_IN
 from monitor.scoring.matching import Matcher, Path, closeness
@@ -30,13 +31,15 @@ def score(
     args: ArgsMode | None = None,
     accepted: Sequence[Path] = (),
     redact: Redact | None = None,
+    stands_for: StandsFor | None = None,
 ) -> Trajectory:
     """Fills in the findings, what could not be decided, the match and the flag, from unredacted values.
 
     `accepted` are further paths for the run's task that were stored after `redact`. Messages quote through it too.
+    `stands_for` compares real values with the run's placeholders. Pass it only if its redactor made them.
     """
     applying = [rubric for rubric in rubrics if rubric.applies(trajectory)]
-    sheet = Sheet(trajectory, _levels(applying), Quoter(redact))
+    sheet = Sheet(trajectory, _levels(applying), Quoter(redact), stands_for)
     for name, (check, _) in BUILT_IN.items():
         if sheet.levels[name] != "off":
             check(sheet)
@@ -77,8 +80,8 @@ def _matches(
     for reference in references or [Reference(task=run.task or "")]:
         matcher = Matcher.of(reference, mode, args, sheet.quote)
         paths = reference.paths if run.reference is None else (*reference.paths, run.reference)
-        pairs = [*((run.calls, path) for path in paths), *((redacted, path) for path in accepted)]
-        matches = [matcher.match(calls, path, hides_calls=run.hides_calls) for calls, path in pairs]
+        matches = [matcher.match_unless_redacted(run.calls, path, hides_calls=run.hides_calls) for path in paths]
+        matches += [matcher.match(redacted, path, hides_calls=run.hides_calls) for path in accepted]
         best = max(matches, key=closeness, default=None)
         if reference.state is not None:
             yield matcher.with_state(best, run, reference.state)

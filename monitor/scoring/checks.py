@@ -64,6 +64,8 @@ def _against_schemas(sheet: Sheet, at: int, candidates: list[Json] | None) -> st
             if (violation := schemas.violation(schema, call.args)) is None:
                 return None
         return f"break its schema: {sheet.quote.text(str(violation))}"
+    except schemas.RedactedValue:
+        sheet.cannot_tell("invalid_arguments", at, f"A redacted argument of {call.tool} cannot be validated.")
     except schemas.UnusableValue:
         sheet.cannot_tell("invalid_arguments", at, f"The arguments of {call.tool} cannot be validated.")
     except schemas.UnusableSchema:

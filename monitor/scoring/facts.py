@@ -6,8 +6,10 @@ from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple
 
+from monitor.rubric.placeholders import is_redacted
 from monitor.rubric.records import Texts, fits
-from monitor.trajectory import Call, Json, Trajectory
+from monitor.scoring.values import is_whole
+from monitor.trajectory import Call, Json, Message, Trajectory
 
 
 class Size(NamedTuple):
@@ -16,22 +18,39 @@ class Size(NamedTuple):
     values: int = 0
     longest: int = 0
     depth: int = 0
+    redacted: bool = False  # Whether it holds a placeholder.
 
     def plus(self, other: "Size") -> "Size":
-        return Size(self.values + other.values, max(self.longest, other.longest), max(self.depth, other.depth))
+        longest, depth = max(self.longest, other.longest), max(self.depth, other.depth)
+        return Size(self.values + other.values, longest, depth, self.redacted or other.redacted)
 
     @classmethod
     def of(cls, value: Json) -> "Size":
         values = longest = depth = 0
-        level = [value]
+        level, texts = [value], []
         while level:
-            values += len(level) + sum(len(item) for item in level if isinstance(item, str)) // 100
-            inner = [
-                item.values() if isinstance(item, dict) else item for item in level if isinstance(item, dict | list)
-            ]
-            longest, depth = max([longest, *map(len, inner)]), depth + 1
-            level = [item for items in inner for item in items]
-        return cls(values, longest, depth)
+            values, depth, below = values + len(level), depth + 1, list[Json]()
+            for item in level:
+                if isinstance(item, str):
+                    texts.append(item)
+                elif isinstance(item, dict | list):
+                    below += item.values() if isinstance(item, dict) else item
+                    longest = max(longest, len(item))
+            level = below
+        text = "\n".join(texts)
+        return cls(values + len(text) // 100, longest, depth, is_redacted(text))
+
+
+class Values:
+    """A list that a condition reads, and its size, as the walk through a run adds to it."""
+
+    def __init__(self) -> None:
+        self.items: list[Json] = []
+        self.size = Size()
+
+    def add(self, item: Json, size: Size) -> None:
+        self.items.append(item)
+        self.size = self.size.plus(size).plus(Size(longest=len(self.items)))
 
 
 class Facts:
@@ -44,6 +63,10 @@ class Facts:
 
     def tools(self, patterns: Texts) -> set[str]:
         return {name for name in self._names if fits(patterns, name)}
+
+    @cached_property
+    def is_paused(self) -> bool:
+        return any(call.status == "interrupted" and call.approval is None for call in self.run.calls)
 
     @cached_property
     def steps(self) -> list[list[tuple[int, Call]]]:
@@ -63,24 +86,78 @@ class Facts:
     def size_of_call(self, call: Call) -> Size:
         return Size(values=3).plus(self.size(call.args)).plus(self.size(call.result))
 
-    @cached_property
-    def user_messages(self) -> list[str | None]:
-        """For each call, the last thing that the user said before it."""
-        run = self.run
-        said = [message.text for message in run.context.messages if message.kind == "user"]
-        latest = run.user_messages[-1] if run.user_messages else said[-1] if said else None
-        by_call = [latest] * len(run.calls)
-        if any(message.kind == "user" for message in run.messages):
-            latest = said[-1] if said else None
-        for message in run.messages:
-            if message.kind == "user":
-                latest = message.text
-            elif message.call is not None and message.call < len(by_call):
-                by_call[message.call] = latest
-        return by_call
+    def value_of(self, call: Call) -> dict[str, Json]:
+        """A call as a condition sees it. What is not recorded is left out, so that reading it is undecided."""
+        status = None if call.status == "unknown" else call.status
+        fields = {"tool": call.tool, "args": call.args, "result": call.result, "status": status}
+        value = {name: field for name, field in fields.items() if is_whole(field)}
+        # A paused call awaits its decision, and that of a resumed one may lie in a turn that is not recorded.
+        if call.approval or (call.status != "interrupted" and not self.hidden):
+            value["approval"] = call.approval
+        return value
 
-    def time_of(self, call: Call) -> datetime | None:
+    @cached_property
+    def _dialogue(self) -> tuple[list[Message], list[int]]:
+        """What the user and the agent said, earlier turns included, and how much of it came before each call."""
+        run = self.run
+        said = [message for message in run.context.messages if message.kind in ("user", "agent")]
+        if not any(message.kind == "user" for message in run.messages):
+            said += [Message(kind="user", text=text) for text in run.user_messages]
+        before: dict[int, int] = {}
+        for message in run.messages:
+            if message.kind in ("user", "agent"):
+                said.append(message)
+            elif message.call is not None:
+                before[message.call] = len(said)
+        return said, [before.get(at, len(said)) for at in range(len(run.calls))]
+
+    def _said_before(self, at: int | None) -> int:
+        said, before = self._dialogue
+        return len(said) if at is None else before[at]
+
+    def user_message(self, at: int | None) -> str | None:
+        """The last thing that the user said before a call, or before the run's end."""
+        said = self._dialogue[0]
+        return next((said[n].text for n in reversed(range(self._said_before(at))) if said[n].kind == "user"), None)
+
+    @cached_property
+    def _messages(self) -> tuple[list[Json], list[Size]]:
+        """Each message as a condition sees it, and the size of the list at each length."""
+        values, sizes = Values(), [Size()]
+        latest: dict[str, str | None] = {"user": "", "agent": ""}
+        for message in self._dialogue[0]:
+            previous = latest["agent" if message.kind == "user" else "user"]
+            fields = {"role": message.kind, "text": message.text, "previous": previous}
+            value = {name: field for name, field in fields.items() if is_whole(field)}
+            values.add(value, Size.of(value))
+            sizes.append(values.size)
+            latest[message.kind] = message.text
+        return values.items, sizes
+
+    def messages(self, at: int | None) -> tuple[list[Json], Size] | None:
+        """Those before a call, or before the run's end. None unless all of them are recorded."""
+        if not self.run.context.complete or self.user_message(at) is None:
+            return None
+        (items, sizes), count = self._messages, self._said_before(at)
+        return items[:count], sizes[count]
+
+    @cached_property
+    def whole_run(self) -> dict[str, Json]:
+        run = self.run
+        fields: dict[str, Json] = {"answer": run.answer}
+        if not run.hides_calls:  # Otherwise each of these may fall short.
+            fields |= {
+                "calls": [self.value_of(call) for call in run.calls],
+                "input_tokens": run.input_tokens,
+                "output_tokens": run.output_tokens,
+                "duration_seconds": run.duration_seconds,
+            }
+        return {name: field for name, field in fields.items() if is_whole(field)}
+
+    def time_of(self, call: Call | None) -> datetime | None:
+        """Of a call, or of the run's end."""
+        seconds = call.offset_seconds if call else self.run.duration_seconds
         try:
-            return datetime.fromisoformat(self.run.started or "") + timedelta(seconds=call.offset_seconds or 0)
+            return datetime.fromisoformat(self.run.started or "") + timedelta(seconds=seconds or 0)
         except (ValueError, OverflowError):
             return None

@@ -7,6 +7,7 @@ from functools import lru_cache
 
 import msgspec
 
+from monitor.rubric.placeholders import StandsFor
 from monitor.scoring.sheet import Sheet
 from monitor.scoring.values import Place, spell
 from monitor.trajectory import Call, Json, Message, Trajectory
@@ -24,6 +25,8 @@ _FRESH_KEY = re.compile(r"(?i)idempoten|nonce|(request|correlation|trace)[_-]?id
 # People write A17 as "a-17" or "A 17".
 _LOWER = bytes.maketrans(string.ascii_uppercase.encode(), string.ascii_lowercase.encode())
 _SEPARATORS = b" -_#"
+_PLACEHOLDER = re.compile(rb"<[a-z]{1,20}:[0-9a-f]{10}>")
+_HASHING_COST = 4096  # Of trying one placeholder, in bytes searched.
 
 
 def ungrounded_argument(sheet: Sheet) -> None:
@@ -41,7 +44,7 @@ def ungrounded_argument(sheet: Sheet) -> None:
             if text in settled:
                 continue
             settled.add(text)
-            if seen.has(text):
+            if seen.has(text) or seen.has_redacted(text, sheet.stands_for):
                 continue
             if seen.blind:
                 sheet.cannot_tell(CHECK, at, seen.blind)
@@ -87,6 +90,14 @@ class _Seen:
         found = self._text.rfind(identifier.encode().translate(_LOWER, _SEPARATORS))
         self._searched += len(self._text) - found
         return found >= 0
+
+    def has_redacted(self, identifier: str, stands_for: StandsFor | None) -> bool:
+        """Remembered turns are redacted, so an address that the user gave there is a placeholder."""
+        if stands_for is None or self._searched > MOST_BYTES_SEARCHED:
+            return False
+        placeholders = set(_PLACEHOLDER.findall(self._text))
+        self._searched += len(self._text) + len(placeholders) * _HASHING_COST
+        return any(stands_for(placeholder.decode(), identifier) for placeholder in placeholders)
 
 
 def _timeline(run: Trajectory) -> Iterator[tuple[int, Message | Call]]:

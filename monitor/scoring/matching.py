@@ -1,12 +1,13 @@
 """Compares a run with a reference: four modes, precision and recall, and the end state."""
 
+import dataclasses
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from monitor.rubric.placeholders import is_redacted
 from monitor.rubric.records import ArgsMode, Mode, Reference
 from monitor.scoring.pairing import pair
 from monitor.scoring.values import Quoter, canonical, first_difference, spell
@@ -26,7 +27,7 @@ class _Form(NamedTuple):
 _MALFORMED: _Arguments = frozenset({(None, "malformed")})
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Matcher:
     mode: Mode
     args: ArgsMode
@@ -77,13 +78,24 @@ class Matcher:
             pairs=tuple(pairs.get(at) for at in range(len(got))),
         )
 
+    def match_unless_redacted(self, calls: Sequence[Call], path: Path, *, hides_calls: bool = False) -> Match:
+        """As `match`, but undecided where all that differs is redacted on one side and real on the other."""
+        match = self.match(calls, path, hides_calls=hides_calls)
+        if match.matched is False and (keys := _redacted_keys(calls) ^ _redacted_keys(path)):
+            lenient = dataclasses.replace(self, ignore_keys=self.ignore_keys | keys)
+            if (rest := lenient.match(calls, path, hides_calls=hides_calls)).matched is not False:
+                reason = f"The values of {', '.join(sorted(keys))} are redacted, and cannot be compared."
+                return replace(rest, matched=None, precision=None, recall=None, reason=reason, pairs=())
+        return match
+
     def with_state(self, match: Match | None, run: Trajectory, state: Json) -> Match:
         """Adds the comparison of end states. A run matches only if its calls and its state both do."""
         same: bool | None = None
         if run.state is None:
             reason = "The end state is not recorded; set the span attribute toolwatch.state, or a run's `state`."
         elif difference := first_difference(run.state, state, self.ignore_keys):
-            same, reason = False, f"In the end state, {self._differs(*difference)}."
+            same = None if is_redacted(difference[1]) != is_redacted(difference[2]) else False
+            reason = f"In the end state, {self._differs(*difference)}."
         else:
             same, reason = True, "The end state matches."
         if match is None:
@@ -187,6 +199,20 @@ def closeness(match: Match) -> tuple[int, float, float]:
     """Orders the results of several paths: a match, then an unknown, then the nearest miss."""
     rank = {True: 2, None: 1, False: 0}[match.matched]
     return rank, (match.precision or 0) + (match.recall or 0), match.name_recall or 0
+
+
+def _redacted_keys(calls: Sequence[Call] | Path) -> set[str]:
+    """The keys, at any depth, whose values hold a placeholder."""
+    keys = set()
+    waiting: list[tuple[str, Json]] = [("", call.args) for call in calls]
+    for key, value in waiting:
+        if isinstance(value, dict):
+            waiting += value.items()
+        elif isinstance(value, list):
+            waiting += [(key, item) for item in value]
+        elif is_redacted(value):
+            keys.add(key)
+    return keys
 
 
 def _share(part: int, whole: int) -> float:

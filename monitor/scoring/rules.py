@@ -3,25 +3,31 @@
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from datetime import datetime
+from functools import cached_property, reduce
 from itertools import islice
 
-from monitor.rubric.condition import Condition, Unanswered
+from monitor.rubric.budget import LONGEST_LIST, OPAQUE, Budget, Unanswered
+from monitor.rubric.condition import Condition
+from monitor.rubric.placeholders import is_redacted, redacted_texts
 from monitor.rubric.records import Rule
-from monitor.scoring.facts import Facts, Size
+from monitor.scoring.facts import Facts, Size, Values
 from monitor.scoring.sheet import Sheet
 from monitor.scoring.values import ABSENT, canonical, is_whole
 from monitor.trajectory import Call, Json
 
-LONGEST_LIST = 1000  # That a condition may loop over.
 MOST_WORK = 2_000_000  # Values read and loop turns, for one rule in one run.
 DEEPEST_VALUE = 100
 MOST_QUOTES = 4
 
+_HASHING_COST = 10  # Of comparing a value with one placeholder.
 _HIDDEN = object()  # Stands for the `same` arguments of a call whose arguments are not recorded.
 _NOT_RECORDED = {
     "args": "the call's arguments are not recorded",
     "result": "the call's result is not recorded whole",
     "status": "the call's status is not recorded",
+    "approval": "a person's decision is still awaited, or may be in a turn that is not recorded",
+    "rejected": "some earlier calls are not recorded",
+    "messages": "some earlier messages are not recorded",
     "prior": "no earlier call is known to match `requires`",
     "earlier": "some earlier calls, or their outcomes, are not recorded",
     "user_message": "the user's message is not recorded",
@@ -29,60 +35,90 @@ _NOT_RECORDED = {
 }
 
 
-def apply_rules(sheet: Sheet, rules: Sequence[Rule]) -> None:
+def apply_rules(sheet: Sheet, rules: Sequence[Rule], *, only_call: int | None = None) -> None:
+    """With `only_call`, the run is still going: that call is judged, and nothing that needs the run's end."""
     facts = Facts(sheet.run)
     for rule in rules:
         subjects = facts.tools(rule.forbid or rule.call)
         if rule.forbid:
             for at, call in enumerate(sheet.run.calls):
-                if call.tool in subjects:
+                if call.tool in subjects and only_call in (None, at):
                     _find(sheet, rule, at, "is forbidden")
-        elif subjects:
-            _Enforcer(sheet, facts, rule, subjects).enforce()
-        if sheet.run.hides_calls:
+        elif only_call is not None:
+            if sheet.run.calls[only_call].tool in subjects:
+                _Enforcer(sheet, facts, rule, subjects, only_call).enforce()
+        elif subjects or not rule.call:
+            _Enforcer(sheet, facts, rule, subjects, None).enforce()
+        if sheet.run.hides_calls and (rule.call or rule.forbid) and only_call is None:
             sheet.cannot_tell(rule.name, None, "The run may have made calls that are not recorded.")
 
 
-def _find(sheet: Sheet, rule: Rule, at: int, problem: str) -> None:
-    message = f"{sheet.run.calls[at].tool} {problem}."
+def _find(sheet: Sheet, rule: Rule, at: int | None, problem: str) -> None:
+    message = f"{'The run' if at is None else sheet.run.calls[at].tool} {problem}."
     sheet.find(rule.name, at, f"{rule.message} ({message})" if rule.message else message, rule.severity)
 
 
 class _Enforcer:
     """Walks one rule through one run, remembering only what the rule asks about."""
 
-    def __init__(self, sheet: Sheet, facts: Facts, rule: Rule, subjects: set[str]) -> None:
-        self._sheet, self._facts, self._rule, self._subjects = sheet, facts, rule, subjects
+    def __init__(self, sheet: Sheet, facts: Facts, rule: Rule, subjects: set[str], only_call: int | None) -> None:
+        self._sheet, self._facts, self._rule, self._subjects, self._only_call = sheet, facts, rule, subjects, only_call
         self._required = facts.tools(rule.requires)
         self._reads = rule.condition.variables if rule.condition else frozenset()
         self._priors: dict[Hashable, Call] = {}  # By the values of `same`, as are the next three.
         self._succeeded: set[Hashable] = set()
         self._unconfirmed: set[Hashable] = set()  # Required calls that may or may not have succeeded.
         self._counts: Counter[Hashable] = Counter()
-        self._earlier: list[dict[str, Json]] = []
-        self._earlier_size = Size()
+        self._earlier, self._rejected = Values(), Values()
         self._earlier_is_whole = not facts.hidden
-        self._work = 0
+        self._step = 0
+        self._budget = Budget(MOST_WORK)
 
     def enforce(self) -> None:
         for call in self._facts.run.context.calls:
             self._remember(call)
             if self._rule.per == "conversation":
                 self._count(call)
-        for step in self._facts.steps:
+        for number, step in enumerate(self._facts.steps):
+            self._step = number
             for at, call in step:
                 if call.tool in self._subjects:
-                    self._judge(at, call)
+                    if self._only_call in (None, at):
+                        self._judge(at, call)
                     self._count(call)
             for _, call in step:
                 self._remember(call)
+        if not self._rule.call:
+            self._judge_run()
 
     def _same(self, call: Call) -> Hashable:
         if not self._rule.same:
             return ()
         if call.args is None and call.malformed_args is None:
             return _HIDDEN
-        return tuple([canonical(_at(call.args, [key])) for key in self._rule.same])
+        values = [_at(call.args, [key]) for key in self._rule.same]
+        try:
+            return tuple(map(canonical, self._as_redacted(values) if self._redacted_values else values))
+        except (Unanswered, RecursionError):
+            return _HIDDEN
+
+    @cached_property
+    def _redacted_values(self) -> list[str]:
+        """The values of `same` that the run holds in redacted form, as it does those of remembered turns."""
+        if self._sheet.stands_for is None:
+            return []
+        calls = (*self._facts.run.context.calls, *self._facts.run.calls)
+        return sorted(set(redacted_texts([_at(call.args, [key]) for call in calls for key in self._rule.same])))
+
+    def _as_redacted(self, value: Json) -> Json:
+        if isinstance(value, dict):
+            return {key: self._as_redacted(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self._as_redacted(item) for item in value]
+        if type(value) not in (str, int, float) or (stands_for := self._sheet.stands_for) is None:
+            return value
+        self._budget.spend(len(self._redacted_values) * _HASHING_COST)
+        return next((text for text in self._redacted_values if stands_for(text, str(value))), value)
 
     def _remember(self, call: Call) -> None:
         if call.tool in self._required and call.status in ("ok", "unknown"):
@@ -96,10 +132,11 @@ class _Enforcer:
             else:
                 self._priors.pop(same, None)
         if "earlier" in self._reads and call.status == "ok":
-            self._earlier.append(_as_value(call))
-            self._earlier_size = self._earlier_size.plus(self._facts.size_of_call(call))
+            self._earlier.add(self._facts.value_of(call), self._facts.size_of_call(call))
         elif call.status == "unknown":
             self._earlier_is_whole = False
+        if "rejected" in self._reads and call.approval == "rejected":
+            self._rejected.add(self._facts.value_of(call), self._facts.size_of_call(call))
 
     def _count(self, call: Call) -> None:
         # A call that failed or is waiting for approval had no effect, so trying it again is no second call.
@@ -112,7 +149,7 @@ class _Enforcer:
         if self._rule.same and isinstance(call.args, dict) and call.args.keys().isdisjoint(self._rule.same):
             # A mistyped name is equally absent from every call, which must not pass for being the same.
             doubt = f"it has no argument {' or '.join(self._rule.same)}"
-        for demand in (self._requires, self._at_most, self._must):
+        for demand in (self._requires, self._at_most, self._must, self._then):
             try:
                 if problem := demand(at, call, same):
                     _find(self._sheet, self._rule, at, problem)
@@ -121,6 +158,13 @@ class _Enforcer:
                 doubt = doubt or str(reason)
         if doubt:
             self._sheet.cannot_tell(self._rule.name, at, f"The rule cannot be checked for {call.tool}: {doubt}.")
+
+    def _judge_run(self) -> None:
+        try:
+            if problem := self._must(None, None, ()):
+                _find(self._sheet, self._rule, None, problem)
+        except Unanswered as reason:
+            self._sheet.cannot_tell(self._rule.name, None, f"The rule cannot be checked for this run: {reason}.")
 
     def _requires(self, at: int, call: Call, same: Hashable) -> str | None:
         # A condition on `prior` is about that call's content; whether it was made is for a rule of its own.
@@ -148,21 +192,52 @@ class _Enforcer:
             raise Unanswered("it may also be among calls or turns that are not recorded")
         return None
 
-    def _must(self, at: int, call: Call, same: Hashable) -> str | None:
+    @cached_property
+    def _followers(self) -> dict[tuple[Hashable, str], int]:
+        """The last step that calls a tool of `then`, by the values of `same` and by status."""
+        tools, steps = self._facts.tools(self._rule.then), enumerate(self._facts.steps)
+        return {(self._same(call), call.status): n for n, step in steps for _, call in step if call.tool in tools}
+
+    def _then(self, at: int, call: Call, same: Hashable) -> str | None:
+        if not self._rule.then or self._only_call is not None or call.status not in ("ok", "unknown"):
+            return None
+        facts, wanted = self._facts, " or ".join(self._rule.then)
+
+        def follows(values: Hashable, status: str) -> bool:
+            return self._followers.get((values, status), -1) > self._step
+
+        if same is not _HIDDEN and follows(same, "ok"):
+            return None
+        candidates = [values for values, _ in self._followers] if same is _HIDDEN else [same, _HIDDEN]
+        if call.status == "unknown" or any(follows(one, status) for one in candidates for status in ("ok", "unknown")):
+            raise Unanswered("the arguments or the outcomes to compare are not recorded")
+        if facts.damage or facts.run.hides_calls:
+            raise Unanswered(f"{wanted} may be among calls that are not recorded")
+        if facts.is_paused:
+            raise Unanswered("the run is paused, and may go on in a later turn")
+        return f"must be followed by a successful {wanted}{self._with_same(call)}, and the run ended without one"
+
+    def _must(self, at: int | None, call: Call | None, same: Hashable) -> str | None:
         condition = self._rule.condition
         if condition is None:
             return None
         if self._facts.damage:
             raise Unanswered(self._facts.damage.message.rstrip("."))
         values, size = self._values(at, call, same)
-        self._spend(condition, size)
+        if size.depth > DEEPEST_VALUE:
+            raise Unanswered(f"a value is nested more than {DEEPEST_VALUE} deep")
+        if condition.loop_depth and size.longest > LONGEST_LIST:
+            raise Unanswered(f"a list has more than {LONGEST_LIST:,} items")
+        work, stands_for = size.values + condition.work(size.longest), self._sheet.stands_for
         try:
-            holds = condition.holds(values)
+            holds = condition.holds(values, self._budget, work, redacted=size.redacted, stands_for=stands_for)
         except Unanswered:
-            if missing := sorted(self._reads - values.keys()):
+            if missing := sorted(self._reads - condition.bound - values.keys()):
                 raise Unanswered(_NOT_RECORDED[missing[0]]) from None
             if absent := [path for path in condition.paths if _at(values, path) is ABSENT]:
                 raise Unanswered(f"there is no {'.'.join(absent[0])}") from None
+            if any(is_redacted(_at(values, path)) for path in condition.paths):
+                raise Unanswered(OPAQUE) from None
             raise
         if holds:
             return None
@@ -177,35 +252,28 @@ class _Enforcer:
             value = _at(values, path)
             if isinstance(value, datetime):
                 yield f"now = {value.isoformat(timespec='seconds')}"
-            elif value is not ABSENT:
+            elif value is not ABSENT and path != ("run", "calls"):
                 yield f"{'.'.join(path)} = {self._sheet.quote.value(value, path)}"
 
-    def _values(self, at: int, call: Call, same: Hashable) -> tuple[dict[str, Json], Size]:
+    def _values(self, at: int | None, call: Call | None, same: Hashable) -> tuple[dict[str, Json], Size]:
+        """The variables that the condition reads, for a call or for the run's end. Unknown ones are left out."""
         facts, reads = self._facts, self._reads
-        values = {name: value for name, value in _as_value(call).items() if name in reads}
-        if "user_message" in reads and is_whole(facts.user_messages[at]):
-            values["user_message"] = facts.user_messages[at]
-        size = Size()
-        for value in values.values():
-            size = size.plus(facts.size(value))
-        prior = None if facts.run.hides_calls else self._priors.get(same)
-        if "prior" in reads and prior:
-            values["prior"], size = _as_value(prior), size.plus(facts.size_of_call(prior))
+        own = facts.value_of(call) if call else {"run": facts.whole_run}
+        known = {name: (value, facts.size(value)) for name, value in own.items() if name in reads}
+        if "user_message" in reads and is_whole(said := facts.user_message(at)):
+            known["user_message"] = said, facts.size(said)
+        if "messages" in reads and (messages := facts.messages(at)):
+            known["messages"] = messages
+        if "prior" in reads and not facts.run.hides_calls and (prior := self._priors.get(same)):
+            known["prior"] = facts.value_of(prior), facts.size_of_call(prior)
         if "earlier" in reads and self._earlier_is_whole:
-            values["earlier"], size = self._earlier, size.plus(self._earlier_size).plus(Size(0, len(self._earlier)))
+            known["earlier"] = self._earlier.items, self._earlier.size
+        if "rejected" in reads and not facts.hidden:
+            known["rejected"] = self._rejected.items, self._rejected.size
         if "now" in reads and (now := facts.time_of(call)):
-            values["now"] = now
-        return values, size
-
-    def _spend(self, condition: Condition, size: Size) -> None:
-        if size.depth > DEEPEST_VALUE:
-            raise Unanswered(f"a value is nested more than {DEEPEST_VALUE} deep")
-        if condition.loop_depth and size.longest > LONGEST_LIST:
-            raise Unanswered(f"a list has more than {LONGEST_LIST:,} items")
-        work = size.values + condition.work(size.longest)
-        if self._work + work > MOST_WORK:
-            raise Unanswered("the condition has used up the work allowed for one run")
-        self._work += work
+            known["now"] = now, Size()
+        values = {name: value for name, (value, _) in known.items()}
+        return values, reduce(Size.plus, (size for _, size in known.values()), Size())
 
     def _with_same(self, call: Call) -> str:
         if call.args is None:
@@ -218,13 +286,6 @@ def _at(value: Json, path: Sequence[str]) -> Json:
     for key in path:
         value = value.get(key, ABSENT) if isinstance(value, dict) else ABSENT
     return value
-
-
-def _as_value(call: Call) -> dict[str, Json]:
-    """What is not recorded is left out, so that reading it is an error rather than a null."""
-    status = None if call.status == "unknown" else call.status
-    fields = {"tool": call.tool, "args": call.args, "result": call.result, "status": status}
-    return {name: value for name, value in fields.items() if is_whole(value)}
 
 
 def _times(count: int) -> str:

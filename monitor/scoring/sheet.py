@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from monitor.rubric.placeholders import StandsFor
 from monitor.rubric.records import Level
 from monitor.scoring.values import Quoter
 from monitor.trajectory import Finding, Gap, Trajectory, Undecided
@@ -13,6 +14,7 @@ class Sheet:
     run: Trajectory
     levels: Mapping[str, Level]  # Of the built-in checks.
     quote: Quoter
+    stands_for: StandsFor | None = None
     findings: list[Finding] = field(default_factory=list)
     undecided: list[Undecided] = field(default_factory=list)
     gaps: list[Gap] = field(default_factory=list)

@@ -22,7 +22,7 @@ def unused_parts(rubrics: Sequence[Rubric], runs: Sequence[Trajectory]) -> Itera
 def _parts(rubric: Rubric, runs: Sequence[Trajectory]) -> Iterator[str]:
     known = {tool.name for run in runs for tool in run.tools or ()} | {call.tool for run in runs for call in run.calls}
     for rule in rubric.rules:
-        for tools in (rule.call, rule.requires):
+        for tools in (rule.call, rule.requires, rule.then):
             if tools and not any(fits(tools, name) for name in known):
                 yield f"the rule {rule.name} names {' or '.join(tools)}, which no run offers or calls"
     tasks = {run.task for run in runs}

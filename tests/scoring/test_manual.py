@@ -25,6 +25,11 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", page, re.DOTALL)
 
 
+def example(rule):
+    (block,) = (block for block in blocks(RUBRICS, "yaml") if f"name: {rule}" in block)
+    return block
+
+
 @pytest.fixture
 def example_files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -78,3 +83,11 @@ def test_each_example_condition_can_pass_and_fail():
     )
     assert outcome(score(good, [conditions])) is True
     assert found(score(bad, [conditions])) == [(rule.name, 1) for rule in conditions.rules]
+
+
+def test_each_rule_about_the_whole_run_can_pass_and_fail():
+    rules, lock = rubric(example("unlocks")), call("lock_table", table="orders")
+    good = run(lock, call("unlock_table", table="orders"), call("issue_refund"), answer="refunded", duration_seconds=3)
+    bad = replace(good, calls=(lock,), duration_seconds=61)
+    assert outcome(score(good, [rules])) is True
+    assert found(score(bad, [rules])) == [("unlocks", 0), ("brief", None), ("says-only-what-it-did", None)]

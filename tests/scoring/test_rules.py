@@ -7,7 +7,7 @@ from monitor.rubric import load_rubrics
 from monitor.scoring import call_grades, outcome, rules, score
 from monitor.trajectory import Call, Context, Gap, Message
 from tests.support.processes import ROOT
-from tests.support.scoring import LOST_SPAN, call, found, rubric, run, undecided
+from tests.support.scoring import LOST_SPAN, answer, call, found, held_to, rubric, run, undecided
 
 POLICY = call("lookup_policy", topic="refund")
 ORDER = call("check_order", {"total": 40}, order_id="A17")
@@ -22,15 +22,6 @@ NO_HISTORY = Context(complete=False)
 
 def failed(original):
     return replace(original, status="error")
-
-
-def held_to(rule, *calls, **fields):
-    return score(run(*calls, **fields), [rubric(f"rules: [{{name: rule, {rule}}}]")])
-
-
-def answer(rule, *calls, **fields):
-    scored = held_to(rule, *calls, **fields)
-    return "fail" if found(scored, "rule") else "unknown" if undecided(scored, "rule") else "pass"
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Small runs and rubrics for the scoring tests."""
 
 from monitor.rubric import Rubric, document
+from monitor.scoring import score
 from monitor.trajectory import Call, ExpectedCall, Gap, Trajectory
 
 LOST_SPAN = Gap(kind="missing_span", message="A span never came.", hides_calls=True)
@@ -34,3 +35,14 @@ def found(scored, check=None):
 
 def undecided(scored, check):
     return [item.call for item in scored.undecided if item.check == check]
+
+
+def held_to(rule, *calls, stands_for=None, **fields):
+    """`rule` is a Rule named "rule", or the YAML of its other keys."""
+    rules = rubric(f"rules: [{{name: rule, {rule}}}]") if isinstance(rule, str) else Rubric(name="team", rules=(rule,))
+    return score(run(*calls, **fields), [rules], stands_for=stands_for)
+
+
+def answer(rule, *calls, **fields):
+    scored = held_to(rule, *calls, **fields)
+    return "fail" if found(scored, "rule") else "unknown" if undecided(scored, "rule") else "pass"
