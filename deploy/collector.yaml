@@ -5,6 +5,10 @@ exporters:
     # With the chart's secrets.otlp:
     # headers: {Authorization: "Bearer ${env:OTLP_TOKEN}"}
     retry_on_failure:
+      # After an outage, a batch that still waits must come within --settle (10 s), or its run closes without it.
+      # The Collector draws each wait from half to 1.5 times its interval.
+      initial_interval: 1s
+      max_interval: 3s
       max_elapsed_time: 15m # The longest outage of Toolwatch or its Redis to ride out, if the queue lasts.
     # In bytes, because model spans are large and vary widely, and an oversized request is not retried.
     sending_queue:

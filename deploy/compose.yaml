@@ -1,4 +1,4 @@
-# The demo with Redis, Prometheus and Grafana, for one machine: docker compose -f deploy/compose.yaml up --build
+# The demo with Redis, Postgres, Prometheus and Grafana, for one machine: docker compose -f deploy/compose.yaml up --build
 name: toolwatch
 
 services:
@@ -7,6 +7,8 @@ services:
     command: [demo]
     environment:
       TOOLWATCH_REDIS_URL: redis://redis:6379
+      TOOLWATCH_DATABASE_URL: ${TOOLWATCH_DATABASE_URL:-postgresql://toolwatch@postgres:5432/toolwatch}
+      TOOLWATCH_DATABASE_PASSWORD: ${TOOLWATCH_DATABASE_PASSWORD:-toolwatch}
       TOOLWATCH_TOKEN: ${TOOLWATCH_TOKEN:-demo}
     ports: ["127.0.0.1:4317:4317", "127.0.0.1:4318:4318", "127.0.0.1:4319:4319"]
     read_only: true
@@ -15,6 +17,7 @@ services:
     security_opt: ["no-new-privileges:true"]
     depends_on:
       redis: {condition: service_healthy}
+      postgres: {condition: service_healthy}
 
   redis:
     image: docker.io/library/redis:7.4
@@ -23,6 +26,19 @@ services:
     volumes: ["redis:/data"]
     healthcheck:
       test: [CMD, redis-cli, -e, ping]
+      interval: 2s
+      retries: 60
+
+  postgres:
+    image: docker.io/library/postgres:17
+    environment:
+      POSTGRES_USER: toolwatch
+      POSTGRES_PASSWORD: ${TOOLWATCH_DATABASE_PASSWORD:-toolwatch}
+    shm_size: 256mb
+    volumes: ["postgres:/var/lib/postgresql/data"]
+    healthcheck:
+      # Over TCP, since the image's first start runs a passing server on the socket alone.
+      test: [CMD, pg_isready, -q, -h, 127.0.0.1, -U, toolwatch]
       interval: 2s
       retries: 60
 
@@ -51,3 +67,4 @@ services:
 
 volumes:
   redis:
+  postgres:

@@ -10,10 +10,12 @@ spec:
         - name: toolwatch
           image: toolwatch:0.1.0
           restartPolicy: Always # A native sidecar: it starts before the agent and stops after it.
-          args: [serve, --roles=receive, --host=127.0.0.1, --web-host=0.0.0.0]
+          args: [serve, --roles=receive, --host=127.0.0.1, --web-host=$(POD_IP)]
           envFrom:
             - configMapRef: {name: toolwatch-sidecar}
           env:
+            - name: POD_IP # For probes and Prometheus, whether it is IPv4 or IPv6.
+              valueFrom: {fieldRef: {fieldPath: status.podIP}}
             - name: TOOLWATCH_REDIS_PASSWORD
               valueFrom:
                 secretKeyRef: {name: toolwatch-sidecar, key: password, optional: true}

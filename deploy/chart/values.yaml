@@ -16,6 +16,7 @@ settings:
 secrets:
   web: "" # Key `token`, for the pages and the API. Default: generated once.
   redis: "" # Key `password`. Default: generated once for the bundled Redis; none for an external one.
+  database: "" # Key `password`. Default: generated once for the bundled Postgres; none for an external one.
   judge: "" # Each key becomes a variable of the judge role alone, such as OPENAI_API_KEY.
   otlp: "" # Key `token`, which senders to the receive Service must then present.
   otlpTls: "" # A kubernetes.io/tls Secret, which turns TLS on for the receive Service.
@@ -63,9 +64,25 @@ redis:
   bundled:
     image: docker.io/library/redis:7.4
     maxmemoryMb: 0 # Default: 1.25 times (retention-mb + spool-mb), plus 256.
+    appendfsync: everysec # `always` loses nothing acknowledged when the node dies, and is slower.
     cpu: 250m
     storage: 10Gi
     storageClassName: ""
+
+# Where history is kept. Only the web role connects.
+database:
+  # An external PostgreSQL: postgresql://USER@HOST:5432/NAME, with libpq's parameters, such as ?sslmode=verify-full.
+  url: ""
+  ca: "" # PEM of the authority that signed its certificate: --set-file database.ca=ca.pem
+  # One pod with a volume, used when there is no url. It also takes the scheduling keys that a role takes.
+  bundled:
+    image: docker.io/library/postgres:17
+    cpu: 250m
+    memoryMb: 1024 # Requested; the limit is twice this.
+    storage: 20Gi # 1.5 times settings.history-gb (10 by default), plus 2 GiB, or more.
+    storageClassName: "" # Default: that of redis.bundled, as for nodeSelector and tolerations.
+
+ipv6: false # Listen on IPv6 as well as IPv4. A cluster whose pods have IPv6 addresses needs this.
 
 sidecar:
   # Namespaces whose agents get deploy/sidecar.yaml. Each must exist, and is given the way into Redis.
@@ -73,7 +90,7 @@ sidecar:
 
 monitoring:
   toolwatchUrl: http://localhost:4319 # Where people open the pages. Alerts and dashboards link there.
-  runbookUrl: docs/alerts.md # Where people read your copy of that page.
+  runbookUrl: "" # Your own copy of docs/alerts.md. Default: the one at toolwatchUrl/runbook.
   prometheusOperator: false # PodMonitors and a PrometheusRule.
   labels: {} # What your Prometheus selects those by, such as {release: kube-prometheus-stack}.
   dashboards: false # A ConfigMap for Grafana's sidecar.
@@ -82,7 +99,7 @@ monitoring:
 
 networkPolicy:
   enabled: true
-  # NetworkPolicy peers. Redis admits only this release and its sidecars.
+  # NetworkPolicy peers. Redis admits only this release and its sidecars, and Postgres only the web role.
   otlpFrom: [{namespaceSelector: {}}]
   webFrom: [{namespaceSelector: {}}] # Include Prometheus: /metrics is on the web port.
 

@@ -9,7 +9,7 @@ from ruamel.yaml import YAML
 
 DEPLOY = Path(__file__).resolve().parents[1]
 TOOLWATCH_URL = "http://localhost:4319"
-RUNBOOK_URL = "docs/alerts.md"
+RUNBOOK_URL = f"{TOOLWATCH_URL}/runbook"
 ANY_JOB = 'job=~".*"'
 
 

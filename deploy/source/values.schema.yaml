@@ -31,7 +31,7 @@ properties:
   settings:
     required: [retention-mb, spool-mb]
   secrets:
-    properties: {web: *name, redis: *name, judge: *name, otlp: *name, otlpTls: *name}
+    properties: {web: *name, redis: *name, database: *name, judge: *name, otlp: *name, otlpTls: *name}
   rubrics:
     properties:
       files:
@@ -59,17 +59,31 @@ properties:
         properties:
           image: *text
           maxmemoryMb: {type: integer, minimum: 0}
+          appendfsync: {enum: [everysec, always]}
           cpu: {type: [string, number]}
           storage: *text
           storageClassName: *name
           <<: *scheduling
+  database:
+    properties:
+      url: {type: string, pattern: '^(postgres(ql)?://([^:@/]+@)?[^@\s]+)?$', not: {pattern: "[?&]password="}}
+      ca: *text
+      bundled:
+        properties:
+          image: *text
+          cpu: {type: [string, number]}
+          memoryMb: {type: integer, minimum: 128}
+          storage: *text
+          storageClassName: *name
+          <<: *scheduling
+  ipv6: *switch
   sidecar:
     properties:
       namespaces: {type: array, items: {<<: *name, minLength: 1}, uniqueItems: true}
   monitoring:
     properties:
       toolwatchUrl: *url
-      runbookUrl: {type: string, pattern: '^[^\s"\\]+$'}
+      runbookUrl: {type: string, pattern: '^[^\s"\\]*$'}
       labels: *texts
       prometheusOperator: *switch
       alerts: {enum: [prometheus, grafana, none]}

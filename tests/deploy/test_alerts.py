@@ -255,7 +255,7 @@ def unit_test(case, *, strangers=(), **job):
     annotations = {
         "summary": case.summary,
         "runs_url": f"http://localhost:4319{case.link}",
-        "runbook_url": f"docs/alerts.md#toolwatch{case.alert.lower()}",
+        "runbook_url": f"http://localhost:4319/runbook#toolwatch{case.alert.lower()}",
     }
     firing = {"exp_labels": case.labels | job | {"severity": SEVERITY[case.alert]}, "exp_annotations": annotations}
     expected = {"alertname": f"Toolwatch{case.alert}", "exp_alerts": [firing] if case.summary else []}

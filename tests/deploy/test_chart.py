@@ -3,8 +3,10 @@
 import base64
 import json
 import ssl
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from pathlib import Path
 from subprocess import CalledProcessError
 
 import pytest
@@ -12,7 +14,7 @@ import redis
 import yaml
 
 from tests.support import traces
-from tests.support.kubernetes import Cluster, Container, certificate, pod_address
+from tests.support.kubernetes import FIRST_CHART, Cluster, Container, PostgresContainer, certificate, pod_address
 from tests.support.processes import ROOT, RedisServer, eventually, free_port
 from tests.support.provider import MODEL, Provider
 
@@ -47,6 +49,20 @@ def run_pods(cluster, start, tmp_path):
     return run
 
 
+@pytest.fixture
+def run_postgres(cluster):
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+
+        def run(workload, **options):
+            pod = cluster.admit(workload["metadata"]["namespace"], workload)
+            container = PostgresContainer(cluster, pod, folder, **options).start()
+            stack.callback(container.kill)
+            return container
+
+        yield run
+
+
 def agent(*, security=RESTRICTED):
     container = {"name": "agent", "image": "agent", "securityContext": security}
     template = {"metadata": {"labels": {"app": "agent"}}, "spec": {"containers": [container]}}
@@ -74,7 +90,9 @@ def test_the_test_cluster_refuses_a_pod_that_is_not_restricted(cluster):
         cluster.admit(namespace, agent(security={}))
 
 
-def test_an_upgraded_release_keeps_its_secrets_and_judges_what_a_sidecar_receives(cluster, run_pods, start):
+def test_an_upgraded_release_keeps_its_secrets_and_judges_what_a_sidecar_receives(
+    cluster, run_pods, run_postgres, start
+):
     provider = start(Provider())
     central, agents = cluster.restricted_namespace("toolwatch"), cluster.restricted_namespace("agents")
     cluster.helm("install", central, {})
@@ -93,13 +111,14 @@ def test_an_upgraded_release_keeps_its_secrets_and_judges_what_a_sidecar_receive
     }
     cluster.helm("upgrade", central, values)
     found = cluster.objects(central, "secrets,deployments,statefulsets,services,networkpolicies,podmonitors")
-    for name in ("toolwatch-web", "toolwatch-redis"):
+    for name in ("toolwatch-web", "toolwatch-redis", "toolwatch-pg"):
         assert found["Secret", name]["data"] == installed["Secret", name]["data"]
 
     [store] = run_pods(found["StatefulSet", "toolwatch-redis"])
     patched = agent_with_sidecar(cluster, agents)
     roles = [found["Deployment", f"toolwatch-{role}"] for role in ("receive", "evaluate", "judge", "web")]
     hosts = {"toolwatch-redis.toolwatch.svc": store.address}
+    hosts["toolwatch-pg.toolwatch.svc"] = run_postgres(found["StatefulSet", "toolwatch-pg"]).address
     sidecar, receive, evaluate, judge, web = pods = run_pods(patched, *roles, hosts=hosts)
 
     def reporting(metric):
@@ -119,6 +138,7 @@ def test_an_upgraded_release_keeps_its_secrets_and_judges_what_a_sidecar_receive
     assert evaluate.variables["TOOLWATCH_REDACT_PATTERN"].splitlines() == values["settings"]["redact-pattern"]
     assert web.http.get("/api/v1/trajectories").status_code == 401
     assert [pod for pod in pods if "OPENAI_API_KEY" in pod.variables] == [judge]
+    assert [pod for pod in pods if "TOOLWATCH_DATABASE_PASSWORD" in pod.variables] == [web]
     assert sidecar.variables["TOOLWATCH_SETTLE"] == evaluate.variables["TOOLWATCH_SETTLE"]
 
     password = base64.b64decode(found["Secret", "toolwatch-redis"]["data"]["password"])
@@ -129,11 +149,14 @@ def test_an_upgraded_release_keeps_its_secrets_and_judges_what_a_sidecar_receive
     with pytest.raises(redis.AuthenticationError):
         redis.Redis(store.address, protocol=2).ping()
 
-    workloads = [found["StatefulSet", "toolwatch-redis"], *roles]
+    workloads = [found["StatefulSet", "toolwatch-redis"], found["StatefulSet", "toolwatch-pg"], *roles]
     for (kind, name), service in found.items():
         if kind == "Service":
             assert [w["metadata"]["name"] for w in workloads if selects(service["spec"]["selector"], w)] == [name]
-    to_redis = found["NetworkPolicy", "toolwatch-ingress"]["spec"]["ingress"][-1]["from"]
+    *_, [to_postgres], to_redis = (
+        rule["from"] for rule in found["NetworkPolicy", "toolwatch-ingress"]["spec"]["ingress"]
+    )
+    assert [role for role in roles if selects(to_postgres["podSelector"]["matchLabels"], role)] == roles[-1:]
     assert all(selects(to_redis[0]["podSelector"]["matchLabels"], role) for role in roles)
     assert selects(to_redis[1]["podSelector"]["matchLabels"], patched)
     for name, workload, pod in (("toolwatch-sidecars", patched, sidecar), ("toolwatch-roles", roles[1], evaluate)):
@@ -148,9 +171,82 @@ def test_an_upgraded_release_keeps_its_secrets_and_judges_what_a_sidecar_receive
     assert restarted.ready()
 
 
+@pytest.mark.parametrize("flags", [[], ["--reuse-values"]])
+def test_an_upgrade_from_the_first_release_adds_postgres_and_leaves_redis_running(flags, cluster):
+    namespace = cluster.restricted_namespace(f"first-{len(flags)}")
+    values = {
+        "redis": {"bundled": {"storageClassName": "fast", "nodeSelector": {"pool": "stores"}}},
+        "monitoring": {"alerts": "grafana", "toolwatchUrl": "https://watch.example"},
+        "sidecar": {"namespaces": [namespace]},
+    }
+    cluster.helm("install", namespace, values, chart=FIRST_CHART)
+    before = cluster.objects(namespace, "secrets,statefulsets")
+    cluster.helm("upgrade", namespace, {} if flags else values, *flags)
+    after = cluster.objects(namespace, "secrets,statefulsets,configmaps")
+
+    assert after["StatefulSet", "toolwatch-redis"]["spec"] == before["StatefulSet", "toolwatch-redis"]["spec"]
+    for name in ("toolwatch-web", "toolwatch-redis", "toolwatch-sidecar"):
+        assert after["Secret", name]["data"] == before["Secret", name]["data"]
+    postgres = after["StatefulSet", "toolwatch-pg"]
+    assert cluster.admit(namespace, postgres)["spec"]["nodeSelector"] == {"pool": "stores"}
+    assert postgres["spec"]["volumeClaimTemplates"][0]["spec"]["storageClassName"] == "fast"
+    assert "https://watch.example/runbook#toolwatchdown" in json.dumps(after["ConfigMap", "toolwatch-alerts"]["data"])
+    # Reused values lack the new defaults. A plain upgrade has them, and must find nothing to change.
+    cluster.helm("upgrade", namespace, values)
+    assert cluster.objects(namespace, "statefulsets")["StatefulSet", "toolwatch-pg"]["spec"] == postgres["spec"]
+
+
+def test_a_claim_that_outlived_its_release_opens_with_the_next_password(cluster, run_postgres):
+    namespace, address = cluster.restricted_namespace("again"), pod_address()
+
+    def installed(values):
+        cluster.helm("install", namespace, values)
+        return run_postgres(cluster.objects(namespace, "statefulsets")["StatefulSet", "toolwatch-pg"], address=address)
+
+    first = installed({})
+    first.sql("CREATE TABLE kept AS SELECT 7")
+    first.kill()
+    cluster.uninstall(namespace)
+    (first.mounts["/data"] / "postgres").chmod(0o2770)  # As fsGroup does.
+    cluster.create(namespace, secret("ours", {"password": "it's a \\ & $x;"}))
+    second = installed({"secrets": {"database": "ours"}})
+
+    assert second.sql("SELECT * FROM kept") == "7"
+    with pytest.raises(CalledProcessError):
+        second.sql("SELECT 1", first.variables["PASSWORD"])
+
+
+def test_grafana_is_told_to_delete_the_alerts_that_a_release_stops_having(cluster):
+    namespace, grafana = cluster.restricted_namespace("grafana"), {"monitoring": {"alerts": "grafana"}}
+
+    def provisioned():
+        """The rules that Grafana's sidecar would have it make, and delete."""
+        maps = [
+            it
+            for it in cluster.objects(namespace, "configmaps").values()
+            if "grafana_alert" in it["metadata"]["labels"]
+        ]
+        files = [yaml.safe_load(text) for it in maps for text in it["data"].values()]
+        made = {rule["uid"] for file in files for group in file.get("groups", ()) for rule in group["rules"]}
+        return made, {rule["uid"] for file in files for rule in file.get("deleteRules", ())}
+
+    cluster.helm("install", namespace, grafana)
+    rules, _ = provisioned()
+    assert len(rules) > 10
+    cluster.uninstall(namespace)
+    assert provisioned() == (set(), rules)
+    cluster.helm("install", namespace, grafana)
+    assert provisioned() == (rules, set())
+    for _ in range(2):  # Grafana may be away during the first.
+        cluster.helm("upgrade", namespace, {"monitoring": {"alerts": "none"}})
+        assert provisioned() == (set(), rules)
+    cluster.helm("upgrade", namespace, grafana)
+    assert provisioned() == (rules, set())
+
+
 @pytest.mark.parametrize("scheme", ["rediss", "rediss+sentinel"])
 def test_an_external_redis_is_reached_with_a_password_and_a_private_authority(
-    scheme, cluster, run_pods, start, tmp_path
+    scheme, cluster, run_pods, run_postgres, start, tmp_path
 ):
     namespace, address = cluster.restricted_namespace(scheme.replace("+", "-")), pod_address()
     cert, key = certificate(tmp_path, "127.0.0.1", address)
@@ -181,10 +277,11 @@ def test_an_external_redis_is_reached_with_a_password_and_a_private_authority(
     }
     cluster.helm("install", namespace, values)
     found = cluster.objects(namespace, "deployments,statefulsets")
-    assert sorted(name for _, name in found) == ["toolwatch-evaluate", "toolwatch-receive", "toolwatch-web"]
+    assert ("StatefulSet", "toolwatch-redis") not in found
+    hosts = {f"toolwatch-pg.{namespace}.svc": run_postgres(found["StatefulSet", "toolwatch-pg"]).address}
     [receive] = run_pods(found["Deployment", "toolwatch-receive"], address=address)
     central = [found["Deployment", f"toolwatch-{role}"] for role in ("web", "evaluate")]
-    sidecar, web, _ = run_pods(agent_with_sidecar(cluster, namespace), *central)
+    sidecar, web, _ = run_pods(agent_with_sidecar(cluster, namespace), *central, hosts=hosts)
 
     https = {"scheme": "https", "verify": ssl.create_default_context(cafile=cert)}
     assert receive.send(traces.request(traces.run()), **https).status_code == 401

@@ -33,6 +33,10 @@ EVERYTHING = {
         ({"redis": {"url": "redis://:hunter2@redis:6379"}}, "redis/url"),
         ({"redis": {"url": "redis://redis:6379", "ca": "PEM"}}, "starts with rediss"),
         ({"redis": {"bundled": {"maxmemoryMb": 1200}}}, "must be above retention-mb + spool-mb, which is 1280"),
+        ({"redis": {"bundled": {"appendfsync": "no"}}}, "appendfsync"),
+        ({"database": {"url": "postgresql://me:hunter2@db/runs"}}, "database/url"),
+        ({"database": {"url": "postgresql://me@db/runs?password=hunter2"}}, "database/url"),
+        ({"database": {"url": "postgresql://me@db/runs", "ca": "PEM"}}, "sslmode=verify-full"),
         ({"rubrics": {"files": {"a.yaml": "name: a"}, "configMap": "ours"}}, "keep one"),
         ({"rubrics": {"files": {"a.txt": "name: a"}}}, "a.txt"),
         ({"autoscaling": {"enabled": True}}, "needs monitoring.prometheusOperator"),
@@ -46,7 +50,7 @@ def test_a_wrong_value_is_refused_by_name(values, named):
 
 def test_no_peers_means_nobody_rather_than_everybody():
     policy = render({"networkPolicy": {"otlpFrom": [], "webFrom": []}})["NetworkPolicy", "toolwatch-ingress"]
-    assert [rule["ports"] for rule in policy["spec"]["ingress"]] == [[{"port": 6379}]]
+    assert [rule["ports"] for rule in policy["spec"]["ingress"]] == [[{"port": 5432}], [{"port": 6379}]]
 
 
 def test_the_bundled_redis_grows_with_retention():
@@ -54,6 +58,30 @@ def test_the_bundled_redis_grows_with_retention():
     [container] = store["spec"]["template"]["spec"]["containers"]
     assert "10576mb" in container["args"]
     assert container["resources"]["limits"]["memory"] == "21152Mi"
+
+
+def container(found, kind, name):
+    return found[kind, f"toolwatch-{name}"]["spec"]["template"]["spec"]["containers"][0]
+
+
+def test_an_external_postgres_takes_the_place_of_the_bundled_one():
+    url = "postgresql://me@db.example/runs?sslmode=verify-full"
+    found = render({"database": {"url": url, "ca": "PEM"}, "secrets": {"database": "ours"}})
+    web = container(found, "Deployment", "web")
+    variables = {entry["name"]: entry.get("value") or entry["valueFrom"] for entry in web["env"]}
+    assert not [name for _, name in found if name == "toolwatch-pg"]
+    assert variables["TOOLWATCH_DATABASE_URL"] == f"{url}&sslrootcert={web['volumeMounts'][-1]['mountPath']}/ca.crt"
+    assert variables["TOOLWATCH_DATABASE_PASSWORD"] == {"secretKeyRef": {"name": "ours", "key": "password"}}
+    assert found["ConfigMap", "toolwatch-database-ca"]["data"] == {"ca.crt": "PEM"}
+
+
+def test_ipv6_and_syncing_every_write_reach_the_containers():
+    found = render({"ipv6": True, "redis": {"bundled": {"appendfsync": "always"}}})
+    redis = " ".join(container(found, "StatefulSet", "redis")["args"])
+    assert "--bind 0.0.0.0 :: --" in redis
+    assert "--appendfsync always" in redis
+    assert "--listen-addresses=*" in container(found, "StatefulSet", "pg")["args"]
+    assert all("--host=::" in container(found, "Deployment", role)["args"] for role in ("receive", "evaluate", "web"))
 
 
 def test_an_upgrade_does_not_fight_the_autoscaler():
@@ -126,6 +154,7 @@ def test_the_collectors_snippet_reaches_the_receive_service_within_its_limits():
     batch = exporter["sending_queue"]["batch"]
     assert batch["max_size"] < MOST_BODY_BYTES
     assert float(batch["flush_timeout"].removesuffix("s")) < Settings().settle / 2
+    assert 1.5 * float(exporter["retry_on_failure"]["max_interval"].removesuffix("s")) < Settings().settle / 2
 
 
 def test_the_chart_and_the_sidecar_name_this_version():

@@ -5,6 +5,7 @@ import itertools
 import json
 import os
 import re
+import signal
 import socket
 import subprocess
 import sys
@@ -16,6 +17,7 @@ import yaml
 from tests.support.processes import ROOT, Process, eventually, free_port, program
 
 CHART = ROOT / "deploy" / "chart"
+FIRST_CHART = ROOT / "tests" / "release" / "stored" / "chart-0.1.0.tgz"
 CUSTOM_KINDS = {"PodMonitor": "monitoring.coreos.com/v1", "PrometheusRule": "monitoring.coreos.com/v1"}
 CUSTOM_KINDS |= {"ScaledObject": "keda.sh/v1alpha1"}
 _TOKEN = "test-admin"
@@ -123,9 +125,12 @@ class Cluster:
         self.create(name, namespace, {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default"}})
         return name
 
-    def helm(self, verb, namespace, values):
-        command = [program("helm"), verb, "toolwatch", CHART, "--kubeconfig", self._config, "-n", namespace]
+    def helm(self, verb, namespace, values, *flags, chart=CHART):
+        command = [program("helm"), verb, "toolwatch", chart, "--kubeconfig", self._config, "-n", namespace, *flags]
         return output(*command, "--set", "image.repository=toolwatch", "-f", "-", stdin=json.dumps(values))
+
+    def uninstall(self, namespace):
+        output(program("helm"), "uninstall", "toolwatch", "--kubeconfig", self._config, "-n", namespace)
 
     def admit(self, namespace, workload):
         """The pod that a workload's controller would create. Pod Security is enforced on pods alone."""
@@ -230,7 +235,7 @@ class Container(Process):
             elif source := volume.get("secret"):
                 files = self._data("Secret", source["secretName"])
             # As the kubelet lays them out: each file is a link into a hidden folder.
-            (folder / volume["name"] / "..data").mkdir(parents=True)
+            (folder / volume["name"] / "..data").mkdir(parents=True, exist_ok=True)
             for name, text in files.items():
                 (folder / volume["name"] / "..data" / name).write_text(text)
                 (folder / volume["name"] / name).symlink_to(f"..data/{name}")
@@ -249,3 +254,25 @@ class Container(Process):
             return sum(map(bool, map(where, runs))) >= count and runs
 
         return eventually(listed)
+
+
+class PostgresContainer(Container):
+    """Postgres refuses to run as root, and no other user can enter pytest's folders, so it gets a folder of its own."""
+
+    def __init__(self, cluster, pod, folder, **options):
+        super().__init__(cluster, pod, folder, **options)
+        debian = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
+        programs = Path(debian[-1] if debian else program("initdb")).parent
+        self._environment["PATH"] = os.pathsep.join([str(programs), self._environment["PATH"]])
+        if os.geteuid() == 0:
+            output("chown", "-R", "postgres", folder)
+            self.command[:0] = ["setpriv", "--reuid=postgres", "--regid=postgres", "--clear-groups"]
+
+    def kill(self):
+        self.process.send_signal(signal.SIGQUIT)  # As abrupt as SIGKILL, but its children and shared memory go too.
+        self.process.wait()
+
+    def sql(self, statement, password=None):
+        command = ["psql", "-XAt", "-h", self.address, "-U", "toolwatch", "-c", statement]
+        environment = self._environment | {"PGPASSWORD": password or self.variables["PASSWORD"]}
+        return subprocess.run(command, env=environment, capture_output=True, text=True, check=True).stdout.strip()

@@ -52,6 +52,32 @@ labels:
 {{- .Values.secrets.redis | default (empty .Values.redis.url | ternary (print (include "toolwatch.name" .) "-redis") "") -}}
 {{- end }}
 
+{{/*
+`database` of the values, as YAML. Its defaults are repeated here because `helm upgrade --reuse-values` reads no
+values.yaml. A cluster that needs a storage class or a place named for Redis needs them for Postgres too.
+*/}}
+{{- define "toolwatch.database" -}}
+{{- $bundled := dict "image" "docker.io/library/postgres:17" "cpu" "250m" "memoryMb" 1024 "storage" "20Gi" -}}
+{{- $bundled = merge $bundled (pick .Values.redis.bundled "storageClassName" "nodeSelector" "tolerations") -}}
+{{- merge (.Values.database | default dict | deepCopy) (dict "bundled" $bundled) | toYaml -}}
+{{- end }}
+
+{{- define "toolwatch.databaseUrl" -}}
+{{- $database := include "toolwatch.database" . | fromYaml -}}
+{{- $url := $database.url | default (printf "postgresql://toolwatch@%s-pg.%s.svc:5432/toolwatch" (include "toolwatch.name" .) .Release.Namespace) -}}
+{{- if $database.ca -}}
+  {{- if not (contains "sslmode=verify-" $url) }}{{ fail "database.ca needs a database.url with sslmode=verify-full or verify-ca" }}{{ end -}}
+  {{- $url = print $url "&sslrootcert=/etc/toolwatch/database/ca.crt" -}}
+{{- end -}}
+{{- $url -}}
+{{- end }}
+
+{{/* The Secret with the database's password, if it has one. */}}
+{{- define "toolwatch.databaseSecret" -}}
+{{- $bundled := empty (include "toolwatch.database" . | fromYaml).url -}}
+{{- .Values.secrets.database | default ($bundled | ternary (print (include "toolwatch.name" .) "-pg") "") -}}
+{{- end }}
+
 {{/* Takes (list $ settings), and gives a YAML map of TOOLWATCH_ variables. */}}
 {{- define "toolwatch.variables" -}}
 TOOLWATCH_REDIS_URL: {{ include "toolwatch.redisUrl" (first .) | toJson }}
@@ -63,20 +89,20 @@ TOOLWATCH_{{ $name | upper | replace "-" "_" }}: {{ toJson $value }}
 {{- end }}
 {{- end }}
 
-{{/* Takes (list $ the values of a role or of Redis). With the next one, this meets the `restricted` level. */}}
+{{/* Takes (list $ the values of a role or a store, a user id). With the next one, this meets the `restricted` level. */}}
 {{- define "toolwatch.pod" -}}
 automountServiceAccountToken: false
 enableServiceLinks: false
 securityContext:
   runAsNonRoot: true
-  runAsUser: 65532
-  runAsGroup: 65532
-  fsGroup: 65532
+  runAsUser: {{ last . }}
+  runAsGroup: {{ last . }}
+  fsGroup: {{ last . }}
   seccompProfile: {type: RuntimeDefault}
 {{- with (first .).Values.image.pullSecrets }}
 imagePullSecrets: {{ toJson . }}
 {{- end }}
-{{- with pick (last .) "nodeSelector" "tolerations" "affinity" "serviceAccountName" }}
+{{- with pick (index . 1) "nodeSelector" "tolerations" "affinity" "serviceAccountName" }}
 {{ toYaml . }}
 {{- end }}
 {{- end }}
@@ -91,9 +117,12 @@ securityContext:
 {{/* Takes (list $ path): a generated file as JSON, with this release's job and links in place of the defaults. */}}
 {{- define "toolwatch.generated" -}}
 {{- $monitoring := (first .).Values.monitoring -}}
+{{- $pages := trimSuffix "/" $monitoring.toolwatchUrl -}}
+{{- /* A relative link leads nowhere from a pager, and releases upgraded with --reuse-values hold this one. */ -}}
+{{- $runbook := has $monitoring.runbookUrl (list "" "docs/alerts.md") | ternary (print $pages "/runbook") $monitoring.runbookUrl -}}
 {{- (first .).Files.Get (last .) | fromYaml | toJson
   | replace `job=~\".*\"` (printf `job=\"%s\"` (include "toolwatch.job" (first .)))
-  | replace "http://localhost:4319" (trimSuffix "/" $monitoring.toolwatchUrl)
-  | replace "docs/alerts.md" $monitoring.runbookUrl
+  | replace "http://localhost:4319" $pages
+  | replace (print $pages "/runbook") $runbook
   | replace `"uid":"toolwatch-` (printf `"uid":"%s-` (include "toolwatch.job" (first .) | sha256sum | trunc 8)) -}}
 {{- end }}

@@ -37,6 +37,27 @@ data:
   ca.crt: {{ toJson . }}
 {{- end }}
 
+{{- $database := include "toolwatch.database" . | fromYaml }}
+{{- if not (or .Values.secrets.database $database.url) }}
+---
+apiVersion: v1
+kind: Secret
+metadata:
+  {{- include "toolwatch.metadata" (list . "pg") | nindent 2 }}
+data:
+  password: {{ include "toolwatch.generatedSecret" (list . "pg" "password") | quote }}
+{{- end }}
+
+{{- with $database.ca }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "toolwatch.metadata" (list $ "database-ca") | nindent 2 }}
+data:
+  ca.crt: {{ toJson . }}
+{{- end }}
+
 {{- with .Values.rubrics.files }}
 {{- if $.Values.rubrics.configMap }}{{ fail "rubrics.files and rubrics.configMap are both set; keep one" }}{{ end }}
 ---

@@ -18,6 +18,13 @@ spec:
     - ports: [{port: 4319}]
       from: {{ toJson . }}
     {{- end }}
+    {{- if not (include "toolwatch.database" . | fromYaml).url }}
+    - ports: [{port: 5432}]
+      from:
+        - podSelector:
+            matchLabels:
+              {{- include "toolwatch.componentSelector" (list . "web") | nindent 14 }}
+    {{- end }}
     - ports: [{port: 6379}]
       from:
         - podSelector:

@@ -32,17 +32,17 @@ spec:
         {{- include "toolwatch.componentSelector" (list . "redis") | nindent 8 }}
       annotations: {{ $own.podAnnotations | default dict | toJson }}
     spec:
-      {{- include "toolwatch.pod" (list . $own) | nindent 6 }}
+      {{- include "toolwatch.pod" (list . $own 65532) | nindent 6 }}
       containers:
         - name: redis
           image: {{ quote $own.image }}
           command: [redis-server]
           args: [
-            --bind, 0.0.0.0,
+            --bind, 0.0.0.0,{{ if .Values.ipv6 }} "::",{{ end }}
             --dir, /data,
             --requirepass, $(REDISCLI_AUTH),
             --appendonly, "yes",
-            --appendfsync, everysec,
+            --appendfsync, {{ $own.appendfsync | default "everysec" }},
             --rdbcompression, "no",
             --save, "",
             --maxmemory, {{ int64 $maxmemory }}mb,

@@ -5,6 +5,7 @@
 {{- range $role, $own := include "toolwatch.roles" . | fromYaml }}
 {{- $receives := eq $role "receive" }}
 {{- $tls := and $receives $secrets.otlpTls }}
+{{- $databaseCa := and (eq $role "web") (include "toolwatch.database" $ | fromYaml).ca }}
 {{- $readsRubrics := and $rubrics (not $receives) }}
 ---
 apiVersion: apps/v1
@@ -24,7 +25,7 @@ spec:
         {{- include "toolwatch.componentSelector" (list $ $role) | nindent 8 }}
       annotations: {{ $own.podAnnotations | default dict | toJson }}
     spec:
-      {{- include "toolwatch.pod" (list $ $own) | nindent 6 }}
+      {{- include "toolwatch.pod" (list $ $own 65532) | nindent 6 }}
       topologySpreadConstraints:
         - maxSkew: 1
           topologyKey: kubernetes.io/hostname
@@ -39,7 +40,7 @@ spec:
           args:
             - serve
             - --roles={{ $role }}
-            - --host=0.0.0.0
+            - {{ $.Values.ipv6 | default false | ternary "--host=::" "--host=0.0.0.0" | quote }}
             {{- if $readsRubrics }}
             - --rubrics=/etc/toolwatch/rubrics
             {{- end }}
@@ -59,6 +60,11 @@ spec:
             {{- if eq $role "web" }}
             - name: TOOLWATCH_TOKEN
               valueFrom: {secretKeyRef: {name: {{ $secrets.web | default (print $name "-web") | quote }}, key: token}}
+            - {name: TOOLWATCH_DATABASE_URL, value: {{ include "toolwatch.databaseUrl" $ | replace "$" "$$" | toJson }}}
+            {{- with include "toolwatch.databaseSecret" $ }}
+            - name: TOOLWATCH_DATABASE_PASSWORD
+              valueFrom: {secretKeyRef: {name: {{ quote . }}, key: password}}
+            {{- end }}
             {{- end }}
             {{- if and $receives $secrets.otlp }}
             - name: TOOLWATCH_OTLP_TOKEN
@@ -106,6 +112,9 @@ spec:
             {{- if $.Values.redis.ca }}
             - {name: redis-ca, mountPath: /etc/toolwatch/redis, readOnly: true}
             {{- end }}
+            {{- if $databaseCa }}
+            - {name: database-ca, mountPath: /etc/toolwatch/database, readOnly: true}
+            {{- end }}
             {{- range $.Values.extraVolumeMounts }}
             - {{ toJson . }}
             {{- end }}
@@ -119,6 +128,9 @@ spec:
         {{- end }}
         {{- if $.Values.redis.ca }}
         - {name: redis-ca, configMap: {name: {{ $name }}-redis-ca}}
+        {{- end }}
+        {{- if $databaseCa }}
+        - {name: database-ca, configMap: {name: {{ $name }}-database-ca}}
         {{- end }}
         {{- range $.Values.extraVolumes }}
         - {{ toJson . }}

@@ -50,7 +50,7 @@ groups:
     annotations:
       summary: '{{ $value := $values.A.Value }}{{ $before := $values.B.Value }}{{ $labels.agent }} {{ $labels.version }} {{ $labels.behaviour }} in {{ $value | printf "%.2g" | humanizePercentage }} of {{ $labels.among }}, {{ if lt $value $before }}down{{ else }}up{{ end }} from {{ $before | printf "%.2g" | humanizePercentage }}'
       runs_url: http://localhost:4319/drift?agent={{ $labels.agent | urlquery }}&version={{ $labels.version | urlquery }}&tool={{ $labels.tool | urlquery }}&signal={{ $labels.signal | urlquery }}
-      runbook_url: docs/alerts.md#toolwatchdrift
+      runbook_url: http://localhost:4319/runbook#toolwatchdrift
   - uid: toolwatch-ToolAccuracyFalling
     title: ToolwatchToolAccuracyFalling
     condition: C
@@ -92,7 +92,7 @@ groups:
     annotations:
       summary: '{{ $value := $values.A.Value }}{{ $before := $values.B.Value }}{{ $labels.agent }} {{ $labels.version }} passes the {{ $labels.basis }} in {{ $value | printf "%.2g" | humanizePercentage }} of its {{ $labels.tool }} calls, down from {{ $before | printf "%.2g" | humanizePercentage }}'
       runs_url: http://localhost:4319/queue?agent={{ $labels.agent | urlquery }}&version={{ $labels.version | urlquery }}&tool={{ $labels.tool | urlquery }}
-      runbook_url: docs/alerts.md#toolwatchtoolaccuracyfalling
+      runbook_url: http://localhost:4319/runbook#toolwatchtoolaccuracyfalling
   - uid: toolwatch-PassRateFalling
     title: ToolwatchPassRateFalling
     condition: C
@@ -134,7 +134,7 @@ groups:
     annotations:
       summary: '{{ $value := $values.A.Value }}{{ $before := $values.B.Value }}{{ $labels.agent }} {{ $labels.version }} passes {{ $labels.rubric }}/{{ $labels.criterion }} in {{ $value | printf "%.2g" | humanizePercentage }} of runs, down from {{ $before | printf "%.2g" | humanizePercentage }}'
       runs_url: http://localhost:4319/runs?agent={{ $labels.agent | urlquery }}&version={{ $labels.version | urlquery }}&criterion={{ $labels.criterion | urlquery }}
-      runbook_url: docs/alerts.md#toolwatchpassratefalling
+      runbook_url: http://localhost:4319/runbook#toolwatchpassratefalling
   - uid: toolwatch-RuleViolations
     title: ToolwatchRuleViolations
     condition: C
@@ -169,7 +169,7 @@ groups:
     annotations:
       summary: "{{ $value := $values.A.Value }}{{ $labels.agent }} {{ $labels.version }} broke the rule {{ $labels.rule }} in {{ $value | printf \"%.2g\" | humanizePercentage }} of the last 30 minutes' runs"
       runs_url: http://localhost:4319/runs?agent={{ $labels.agent | urlquery }}&version={{ $labels.version | urlquery }}&check={{ $labels.rule | urlquery }}
-      runbook_url: docs/alerts.md#toolwatchruleviolations
+      runbook_url: http://localhost:4319/runbook#toolwatchruleviolations
   - uid: toolwatch-JudgeDisagrees
     title: ToolwatchJudgeDisagrees
     condition: C
@@ -206,7 +206,7 @@ groups:
     annotations:
       summary: '{{ $value := $values.A.Value }}{{ $labels.model }} agrees with reviewers on {{ $labels.rubric }}/{{ $labels.criterion }} in only {{ $value | printf "%.2g" | humanizePercentage }} of audited runs'
       runs_url: http://localhost:4319/calibration?rubric={{ $labels.rubric | urlquery }}
-      runbook_url: docs/alerts.md#toolwatchjudgedisagrees
+      runbook_url: http://localhost:4319/runbook#toolwatchjudgedisagrees
   - uid: toolwatch-AgentSilent
     title: ToolwatchAgentSilent
     condition: C
@@ -242,7 +242,7 @@ groups:
     annotations:
       summary: '{{ $value := $values.A.Value }}{{ $labels.agent }} has had no run for 30 minutes, where about {{ $value | printf "%.0f" }} were expected'
       runs_url: http://localhost:4319/?agent={{ $labels.agent | urlquery }}
-      runbook_url: docs/alerts.md#toolwatchagentsilent
+      runbook_url: http://localhost:4319/runbook#toolwatchagentsilent
 - orgId: 1
   name: toolwatch-health
   folder: Toolwatch
@@ -279,7 +279,7 @@ groups:
     annotations:
       summary: No Toolwatch evaluator is reporting, so no run is being checked
       runs_url: http://localhost:4319/
-      runbook_url: docs/alerts.md#toolwatchdown
+      runbook_url: http://localhost:4319/runbook#toolwatchdown
   - uid: toolwatch-LoopFailing
     title: ToolwatchLoopFailing
     condition: C
@@ -311,7 +311,7 @@ groups:
     annotations:
       summary: "Toolwatch's background work keeps failing: {{ $labels.reason }}"
       runs_url: http://localhost:4319/
-      runbook_url: docs/alerts.md#toolwatchloopfailing
+      runbook_url: http://localhost:4319/runbook#toolwatchloopfailing
   - uid: toolwatch-Backlog
     title: ToolwatchBacklog
     condition: C
@@ -343,7 +343,7 @@ groups:
     annotations:
       summary: '{{ $value := $values.A.Value }}Runs wait {{ $value | humanizeDuration }} to be checked'
       runs_url: http://localhost:4319/
-      runbook_url: docs/alerts.md#toolwatchbacklog
+      runbook_url: http://localhost:4319/runbook#toolwatchbacklog
   - uid: toolwatch-SpoolFilling
     title: ToolwatchSpoolFilling
     condition: C
@@ -375,7 +375,7 @@ groups:
     annotations:
       summary: '{{ $value := $values.A.Value }}The spool is {{ $value | printf "%.2g" | humanizePercentage }} full; when it is full, senders are refused'
       runs_url: http://localhost:4319/
-      runbook_url: docs/alerts.md#toolwatchspoolfilling
+      runbook_url: http://localhost:4319/runbook#toolwatchspoolfilling
   - uid: toolwatch-RefusingRequests
     title: ToolwatchRefusingRequests
     condition: C
@@ -410,7 +410,7 @@ groups:
     annotations:
       summary: '{{ $value := $values.A.Value }}Toolwatch refuses {{ $value | printf "%.2g" | humanizePercentage }} of OTLP requests: {{ $labels.outcome }}'
       runs_url: http://localhost:4319/
-      runbook_url: docs/alerts.md#toolwatchrefusingrequests
+      runbook_url: http://localhost:4319/runbook#toolwatchrefusingrequests
   - uid: toolwatch-DroppingSpans
     title: ToolwatchDroppingSpans
     condition: C
@@ -445,7 +445,7 @@ groups:
     annotations:
       summary: '{{ $value := $values.A.Value }}Toolwatch drops {{ $value | printf "%.2g" | humanizePercentage }} of spans: {{ $labels.reason }}'
       runs_url: http://localhost:4319/
-      runbook_url: docs/alerts.md#toolwatchdroppingspans
+      runbook_url: http://localhost:4319/runbook#toolwatchdroppingspans
   - uid: toolwatch-DriftMissingRuns
     title: ToolwatchDriftMissingRuns
     condition: C
@@ -477,7 +477,7 @@ groups:
     annotations:
       summary: '{{ $value := $values.A.Value }}The drift detector is behind, and has missed {{ $value | printf "%.0f" }} batches of runs in 30 minutes'
       runs_url: http://localhost:4319/drift
-      runbook_url: docs/alerts.md#toolwatchdriftmissingruns
+      runbook_url: http://localhost:4319/runbook#toolwatchdriftmissingruns
   - uid: toolwatch-RubricInvalid
     title: ToolwatchRubricInvalid
     condition: C
@@ -509,7 +509,7 @@ groups:
     annotations:
       summary: A changed rubric does not load. The old one still applies, but no process can restart
       runs_url: http://localhost:4319/
-      runbook_url: docs/alerts.md#toolwatchrubricinvalid
+      runbook_url: http://localhost:4319/runbook#toolwatchrubricinvalid
   - uid: toolwatch-JudgeErrors
     title: ToolwatchJudgeErrors
     condition: C
@@ -545,7 +545,7 @@ groups:
     annotations:
       summary: '{{ $value := $values.A.Value }}{{ $value | printf "%.0f" }} judge calls failed in 15 minutes: {{ $labels.outcome }}'
       runs_url: http://localhost:4319/
-      runbook_url: docs/alerts.md#toolwatchjudgeerrors
+      runbook_url: http://localhost:4319/runbook#toolwatchjudgeerrors
   - uid: toolwatch-JudgeDown
     title: ToolwatchJudgeDown
     condition: C
@@ -579,7 +579,7 @@ groups:
     annotations:
       summary: Runs are queued for the judge, but no judge process is reporting
       runs_url: http://localhost:4319/
-      runbook_url: docs/alerts.md#toolwatchjudgedown
+      runbook_url: http://localhost:4319/runbook#toolwatchjudgedown
   - uid: toolwatch-JudgeBacklog
     title: ToolwatchJudgeBacklog
     condition: C
@@ -614,7 +614,7 @@ groups:
     annotations:
       summary: '{{ $value := $values.A.Value }}The judge is not keeping up; its oldest job has waited {{ $value | humanizeDuration }}'
       runs_url: http://localhost:4319/
-      runbook_url: docs/alerts.md#toolwatchjudgebacklog
+      runbook_url: http://localhost:4319/runbook#toolwatchjudgebacklog
   - uid: toolwatch-JudgeDeadLetters
     title: ToolwatchJudgeDeadLetters
     condition: C
@@ -646,7 +646,7 @@ groups:
     annotations:
       summary: '{{ $value := $values.A.Value }}The judge has given up on {{ $value | printf "%.0f" }} jobs'
       runs_url: http://localhost:4319/
-      runbook_url: docs/alerts.md#toolwatchjudgedeadletters
+      runbook_url: http://localhost:4319/runbook#toolwatchjudgedeadletters
   - uid: toolwatch-JudgeBudgetSpent
     title: ToolwatchJudgeBudgetSpent
     condition: C
@@ -680,4 +680,4 @@ groups:
     annotations:
       summary: '{{ $value := $values.A.Value }}The judge has used {{ $value | printf "%.2g" | humanizePercentage }} of its hourly budget of {{ $labels.unit }}, and runs go unjudged'
       runs_url: http://localhost:4319/
-      runbook_url: docs/alerts.md#toolwatchjudgebudgetspent
+      runbook_url: http://localhost:4319/runbook#toolwatchjudgebudgetspent

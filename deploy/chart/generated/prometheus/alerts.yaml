@@ -13,7 +13,7 @@ groups:
     annotations:
       summary: '{{ $before := printf `max(last_over_time(toolwatch_drift_ratio{job=~".*", period="before", agent=%q, version=%q, tool=%q, signal=%q}[3m]))` $labels.agent $labels.version $labels.tool $labels.signal | query | first | value }}{{ $labels.agent }} {{ $labels.version }} {{ $labels.behaviour }} in {{ $value | printf "%.2g" | humanizePercentage }} of {{ $labels.among }}, {{ if lt $value $before }}down{{ else }}up{{ end }} from {{ $before | printf "%.2g" | humanizePercentage }}'
       runs_url: http://localhost:4319/drift?agent={{ $labels.agent | urlquery }}&version={{ $labels.version | urlquery }}&tool={{ $labels.tool | urlquery }}&signal={{ $labels.signal | urlquery }}
-      runbook_url: docs/alerts.md#toolwatchdrift
+      runbook_url: http://localhost:4319/runbook#toolwatchdrift
   - alert: ToolwatchToolAccuracyFalling
     expr: toolwatch:tool_accuracy:ratio1h{job=~".*"} < on (agent, version, tool, basis) toolwatch:tool_accuracy:floor1h{job=~".*"}
     for: 10m
@@ -22,7 +22,7 @@ groups:
     annotations:
       summary: '{{ $before := printf `max(toolwatch:tool_accuracy:ratio1w{job=~".*", agent=%q, tool=%q, basis=%q})` $labels.agent $labels.tool $labels.basis | query | first | value }}{{ $labels.agent }} {{ $labels.version }} passes the {{ $labels.basis }} in {{ $value | printf "%.2g" | humanizePercentage }} of its {{ $labels.tool }} calls, down from {{ $before | printf "%.2g" | humanizePercentage }}'
       runs_url: http://localhost:4319/queue?agent={{ $labels.agent | urlquery }}&version={{ $labels.version | urlquery }}&tool={{ $labels.tool | urlquery }}
-      runbook_url: docs/alerts.md#toolwatchtoolaccuracyfalling
+      runbook_url: http://localhost:4319/runbook#toolwatchtoolaccuracyfalling
   - alert: ToolwatchPassRateFalling
     expr: toolwatch:pass_rate:ratio3h{job=~".*"} < on (agent, version, rubric, criterion) toolwatch:pass_rate:floor3h{job=~".*"}
     for: 10m
@@ -31,7 +31,7 @@ groups:
     annotations:
       summary: '{{ $before := printf `max(toolwatch:pass_rate:ratio1w{job=~".*", agent=%q, rubric=%q, criterion=%q})` $labels.agent $labels.rubric $labels.criterion | query | first | value }}{{ $labels.agent }} {{ $labels.version }} passes {{ $labels.rubric }}/{{ $labels.criterion }} in {{ $value | printf "%.2g" | humanizePercentage }} of runs, down from {{ $before | printf "%.2g" | humanizePercentage }}'
       runs_url: http://localhost:4319/runs?agent={{ $labels.agent | urlquery }}&version={{ $labels.version | urlquery }}&criterion={{ $labels.criterion | urlquery }}
-      runbook_url: docs/alerts.md#toolwatchpassratefalling
+      runbook_url: http://localhost:4319/runbook#toolwatchpassratefalling
   - alert: ToolwatchRuleViolations
     expr: |-
       (sum by (agent, version, rule) (increase(toolwatch_rule_violations_total{job=~".*"}[30m])) >= 3)
@@ -43,7 +43,7 @@ groups:
     annotations:
       summary: "{{ $labels.agent }} {{ $labels.version }} broke the rule {{ $labels.rule }} in {{ $value | printf \"%.2g\" | humanizePercentage }} of the last 30 minutes' runs"
       runs_url: http://localhost:4319/runs?agent={{ $labels.agent | urlquery }}&version={{ $labels.version | urlquery }}&check={{ $labels.rule | urlquery }}
-      runbook_url: docs/alerts.md#toolwatchruleviolations
+      runbook_url: http://localhost:4319/runbook#toolwatchruleviolations
   - alert: ToolwatchJudgeDisagrees
     expr: |-
       max by (rubric, criterion, model) (
@@ -57,7 +57,7 @@ groups:
     annotations:
       summary: '{{ $labels.model }} agrees with reviewers on {{ $labels.rubric }}/{{ $labels.criterion }} in only {{ $value | printf "%.2g" | humanizePercentage }} of audited runs'
       runs_url: http://localhost:4319/calibration?rubric={{ $labels.rubric | urlquery }}
-      runbook_url: docs/alerts.md#toolwatchjudgedisagrees
+      runbook_url: http://localhost:4319/runbook#toolwatchjudgedisagrees
   - alert: ToolwatchAgentSilent
     expr: |-
       (sum by (agent) (toolwatch:runs:increase30m{job=~".*"} offset 35m) >= 30
@@ -70,7 +70,7 @@ groups:
     annotations:
       summary: '{{ $labels.agent }} has had no run for 30 minutes, where about {{ $value | printf "%.0f" }} were expected'
       runs_url: http://localhost:4319/?agent={{ $labels.agent | urlquery }}
-      runbook_url: docs/alerts.md#toolwatchagentsilent
+      runbook_url: http://localhost:4319/runbook#toolwatchagentsilent
 - name: toolwatch-health
   rules:
   - alert: ToolwatchDown
@@ -81,7 +81,7 @@ groups:
     annotations:
       summary: No Toolwatch evaluator is reporting, so no run is being checked
       runs_url: http://localhost:4319/
-      runbook_url: docs/alerts.md#toolwatchdown
+      runbook_url: http://localhost:4319/runbook#toolwatchdown
   - alert: ToolwatchLoopFailing
     expr: sum by (reason) (increase(toolwatch_loop_failures_total{job=~".*"}[2m])) >= 3
     for: 5m
@@ -90,7 +90,7 @@ groups:
     annotations:
       summary: "Toolwatch's background work keeps failing: {{ $labels.reason }}"
       runs_url: http://localhost:4319/
-      runbook_url: docs/alerts.md#toolwatchloopfailing
+      runbook_url: http://localhost:4319/runbook#toolwatchloopfailing
   - alert: ToolwatchBacklog
     expr: max(toolwatch_spool_lag_seconds{job=~".*"}) > 120
     for: 10m
@@ -99,7 +99,7 @@ groups:
     annotations:
       summary: Runs wait {{ $value | humanizeDuration }} to be checked
       runs_url: http://localhost:4319/
-      runbook_url: docs/alerts.md#toolwatchbacklog
+      runbook_url: http://localhost:4319/runbook#toolwatchbacklog
   - alert: ToolwatchSpoolFilling
     expr: max(toolwatch_spool_bytes{job=~".*"}) / max(toolwatch_spool_limit_bytes{job=~".*"}) > 0.8
     for: 5m
@@ -108,7 +108,7 @@ groups:
     annotations:
       summary: The spool is {{ $value | printf "%.2g" | humanizePercentage }} full; when it is full, senders are refused
       runs_url: http://localhost:4319/
-      runbook_url: docs/alerts.md#toolwatchspoolfilling
+      runbook_url: http://localhost:4319/runbook#toolwatchspoolfilling
   - alert: ToolwatchRefusingRequests
     expr: |-
       (sum by (outcome) (increase(toolwatch_otlp_requests_total{job=~".*", outcome!="accepted"}[10m])) >= 10)
@@ -120,7 +120,7 @@ groups:
     annotations:
       summary: 'Toolwatch refuses {{ $value | printf "%.2g" | humanizePercentage }} of OTLP requests: {{ $labels.outcome }}'
       runs_url: http://localhost:4319/
-      runbook_url: docs/alerts.md#toolwatchrefusingrequests
+      runbook_url: http://localhost:4319/runbook#toolwatchrefusingrequests
   - alert: ToolwatchDroppingSpans
     expr: |-
       (sum by (reason) (increase(toolwatch_spans_dropped_total{job=~".*", reason!~"duplicate|no_agent_activity"}[15m])) >= 20)
@@ -132,7 +132,7 @@ groups:
     annotations:
       summary: 'Toolwatch drops {{ $value | printf "%.2g" | humanizePercentage }} of spans: {{ $labels.reason }}'
       runs_url: http://localhost:4319/
-      runbook_url: docs/alerts.md#toolwatchdroppingspans
+      runbook_url: http://localhost:4319/runbook#toolwatchdroppingspans
   - alert: ToolwatchDriftMissingRuns
     expr: max(toolwatch_drift_dropped_batches{job=~".*"}) - max(max_over_time(toolwatch_drift_dropped_batches{job=~".*"}[1d] offset 30m)) > 0
     for: 0s
@@ -141,7 +141,7 @@ groups:
     annotations:
       summary: The drift detector is behind, and has missed {{ $value | printf "%.0f" }} batches of runs in 30 minutes
       runs_url: http://localhost:4319/drift
-      runbook_url: docs/alerts.md#toolwatchdriftmissingruns
+      runbook_url: http://localhost:4319/runbook#toolwatchdriftmissingruns
   - alert: ToolwatchRubricInvalid
     expr: min(toolwatch_rubric_reload_ok{job=~".*"}) == 0
     for: 5m
@@ -150,7 +150,7 @@ groups:
     annotations:
       summary: A changed rubric does not load. The old one still applies, but no process can restart
       runs_url: http://localhost:4319/
-      runbook_url: docs/alerts.md#toolwatchrubricinvalid
+      runbook_url: http://localhost:4319/runbook#toolwatchrubricinvalid
   - alert: ToolwatchJudgeErrors
     expr: |-
       sum by (outcome) (increase(toolwatch_judge_calls_total{job=~".*", outcome!="ok"}[15m])) >= 3
@@ -163,7 +163,7 @@ groups:
     annotations:
       summary: '{{ $value | printf "%.0f" }} judge calls failed in 15 minutes: {{ $labels.outcome }}'
       runs_url: http://localhost:4319/
-      runbook_url: docs/alerts.md#toolwatchjudgeerrors
+      runbook_url: http://localhost:4319/runbook#toolwatchjudgeerrors
   - alert: ToolwatchJudgeDown
     expr: |-
       sum(increase(toolwatch_sampling_decisions_total{job=~".*", decision=~"sampled|findings|rare_path|new_version|quiet_agent|conversation|shed"}[1h])) >= 3
@@ -174,7 +174,7 @@ groups:
     annotations:
       summary: Runs are queued for the judge, but no judge process is reporting
       runs_url: http://localhost:4319/
-      runbook_url: docs/alerts.md#toolwatchjudgedown
+      runbook_url: http://localhost:4319/runbook#toolwatchjudgedown
   - alert: ToolwatchJudgeBacklog
     expr: |-
       max(toolwatch_judge_queue_oldest_seconds{job=~".*"}) > 1800
@@ -186,7 +186,7 @@ groups:
     annotations:
       summary: The judge is not keeping up; its oldest job has waited {{ $value | humanizeDuration }}
       runs_url: http://localhost:4319/
-      runbook_url: docs/alerts.md#toolwatchjudgebacklog
+      runbook_url: http://localhost:4319/runbook#toolwatchjudgebacklog
   - alert: ToolwatchJudgeDeadLetters
     expr: max(toolwatch_judge_dead_letters{job=~".*"}) >= 10
     for: 15m
@@ -195,7 +195,7 @@ groups:
     annotations:
       summary: The judge has given up on {{ $value | printf "%.0f" }} jobs
       runs_url: http://localhost:4319/
-      runbook_url: docs/alerts.md#toolwatchjudgedeadletters
+      runbook_url: http://localhost:4319/runbook#toolwatchjudgedeadletters
   - alert: ToolwatchJudgeBudgetSpent
     expr: |-
       max by (unit) (toolwatch_judge_budget_used_ratio{job=~".*"}) >= 0.9
@@ -206,4 +206,4 @@ groups:
     annotations:
       summary: The judge has used {{ $value | printf "%.2g" | humanizePercentage }} of its hourly budget of {{ $labels.unit }}, and runs go unjudged
       runs_url: http://localhost:4319/
-      runbook_url: docs/alerts.md#toolwatchjudgebudgetspent
+      runbook_url: http://localhost:4319/runbook#toolwatchjudgebudgetspent
