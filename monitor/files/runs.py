@@ -7,7 +7,7 @@ from typing import TypeVar, get_args
 import msgspec
 from msgspec import Struct, structs
 
-from monitor.dialects import Reading, definitions, shapes
+from monitor.dialects import Reading, attributes, definitions, shapes
 from monitor.dialects.values import mapping, sequence, text, tidy
 from monitor.errors import InputError
 from monitor.rebuild import transcript
@@ -38,6 +38,8 @@ class _Run(Struct):
     id: _Name = None
     agent: _Name = None
     version: str | int | float | None = None
+    environment: _Name = None
+    attributes: dict[str, Json] | None = None
     model: _Name = None
     started: str | float | None = None
     task: _Name = None
@@ -66,7 +68,7 @@ class _Run(Struct):
 
 
 _KEYS = frozenset(_Run.__struct_fields__)
-_NAMES = ("version", "model", "task", "conversation_id", "user_id")
+_NAMES = ("version", "environment", "model", "task", "conversation_id", "user_id")
 _AS_THEY_ARE = (
     *("labels", "trace_ids", "span_id", "duration_seconds", "context"),
     *("input_tokens", "output_tokens", "gaps"),
@@ -106,6 +108,7 @@ def from_document(document: dict[str, Json], run_id: str = "run", reading: Readi
     record = Trajectory(
         id=_name(run.id) or run_id,
         agent=agent,
+        attributes=attributes.capped((run.attributes or {}).items()),
         started=_started(run.started),
         instructions=run.instructions or _instructions(run.messages or []),
         tools=None if run.tools is None else _tools(run.tools),

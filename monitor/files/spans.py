@@ -25,7 +25,8 @@ def requests(run: Trajectory, trace_id: bytes) -> Iterator[ExportTraceServiceReq
     for first in range(0, len(spans), _SPANS_PER_REQUEST):
         request = ExportTraceServiceRequest()
         batch = request.resource_spans.add()
-        batch.resource.attributes.extend(attributes({"service.name": run.agent, "service.version": run.version}))
+        service = {"service.name": run.agent, "service.version": run.version}
+        batch.resource.attributes.extend(attributes(service | {"deployment.environment.name": run.environment}))
         scope = batch.scope_spans.add(spans=spans[first : first + _SPANS_PER_REQUEST])
         scope.scope.name = "toolwatch.replay"
         yield request

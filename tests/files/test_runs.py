@@ -20,6 +20,12 @@ def outcomes(run):
     return [(call.tool, call.args, call.result, call.status) for call in run.calls]
 
 
+def test_a_run_keeps_its_environment_and_attributes_through_an_export():
+    run = from_document({"calls": [], "environment": "prod", "attributes": {"tenant": "acme", "seats": 7, "x": None}})
+    for kept in (run, from_document(to_document(run))):
+        assert (kept.environment, kept.attributes) == ("prod", {"tenant": "acme", "seats": "7"})
+
+
 def test_a_chat_of_many_turns_is_one_run():
     run = from_document(samples.CHAT_RUN)
     assert outcomes(run) == [
