@@ -9,6 +9,7 @@ Json = Any
 Status = Literal["ok", "error", "interrupted", "unknown"]
 Severity = Literal["flag", "note"]
 Approval = Literal["approved", "edited", "rejected"]
+Decision = Literal["confirmed", "dismissed"]
 Grade = Literal["pass", "fail", "unknown"]
 Answer = Literal["pass", "fail", "unknown", "not_applicable"]
 
@@ -134,9 +135,12 @@ class Judging(Record, kw_only=True):
 
 
 class Review(Record, kw_only=True):
-    """What a person decided about a flagged run."""
+    """A person's decision about some of a run's faults, or a note, or both."""
 
-    decision: Literal["confirmed", "dismissed"] | None = None
+    decision: Decision | None = None
+    # The ids of the causes that it decides, or with no decision, puts back to waiting.
+    # None on a note, and on a decision from before they were kept for each fault, which covers them all.
+    causes: tuple[str, ...] | None = None
     note: str | None = None
     by: str
     at: str
@@ -190,7 +194,8 @@ class Trajectory(Record, kw_only=True):
     match: Match | None = None
     judging: tuple[Judging, ...] = ()
     verdicts: tuple[Verdict, ...] = ()
-    review: Review | None = None
+    decisions: dict[str, Review] = field(default_factory=dict)  # The one that stands for each fault, by cause id.
+    review: Review | None = None  # Of the whole run: confirmed once any fault is, and dismissed once all are.
     feedback: tuple[Feedback, ...] = ()
     flagged: bool = False
 
