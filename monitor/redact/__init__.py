@@ -7,10 +7,10 @@ from typing import TypeVar
 import msgspec
 from msgspec import structs
 
-from monitor.redact.echoes import Echoes
+from monitor.redact.mentions import Mentions
 from monitor.redact.names import Names
-from monitor.redact.scanner import Scanner
-from monitor.redact.sweep import Sweep
+from monitor.redact.scanner import PLACEHOLDER, Scanner
+from monitor.redact.walker import Walker
 from monitor.settings import Settings
 from monitor.trajectory import Json, Tool, Trajectory
 
@@ -39,29 +39,38 @@ class Redactor:
         return redacted
 
     def value(self, value: Json) -> Json:
-        sweep = Sweep(self._scanner, self._names)
-        redacted = sweep.record(value)
-        return self._with_echoes(value, sweep.named) if sweep.named else redacted
+        walker = Walker(self._scanner, self._names)
+        redacted = walker.record(value)
+        return self._with_mentions(value, walker.by_context) if walker.by_context else redacted
 
     def trajectory(self, trajectory: Trajectory) -> Trajectory:
         setup = msgspec.json.encode((trajectory.instructions, trajectory.tools))
         redact_setup = self._known_setup if len(setup) <= _LARGEST_CACHED_SETUP else self._redact_setup
-        redacted_setup, named_in_setup = redact_setup(setup)
+        redacted_setup, in_setup = redact_setup(setup)
         instructions, tools = redacted_setup or (trajectory.instructions, trajectory.tools)
-        sweep = Sweep(self._scanner, self._names)
-        redacted: Trajectory = sweep.record(structs.replace(trajectory, instructions=None, tools=None))
-        if named := named_in_setup | sweep.named:
-            return self._with_echoes(trajectory, named)
+        walker = Walker(self._scanner, self._names)
+        redacted: Trajectory = walker.record(structs.replace(trajectory, instructions=None, tools=None))
+        if by_context := in_setup | walker.by_context:
+            return self._with_mentions(trajectory, by_context)
         return structs.replace(redacted, instructions=instructions, tools=tools)
 
-    def _redact_setup(self, encoded: bytes) -> tuple[_Setup | None, dict[str, str]]:
-        sweep, setup = Sweep(self._scanner, self._names), msgspec.json.decode(encoded, type=_Setup)
-        redacted = sweep.record(setup)
-        return None if redacted == setup else redacted, sweep.named
+    def stands_for(self, redacted: str, value: str) -> bool:
+        """Whether `redacted` is what this key makes of `value`, however the value was recognised at the time."""
+        if len(found := list(PLACEHOLDER.finditer(redacted))) != 1:
+            return self.text(value) == redacted
+        before, after = redacted[: found[0].start()], redacted[found[0].end() :]
+        if not value.startswith(before) or not value[len(before) :].endswith(after):
+            return False
+        return self._scanner.is_placeholder_of(found[0][0], value[len(before) : len(value) - len(after)])
 
-    def _with_echoes(self, original: _Node, named: dict[str, str]) -> _Node:
-        """Starts again from the original, where a value that is quoted elsewhere is still whole."""
-        redacted: _Node = Sweep(self._scanner, self._names, Echoes(named)).record(original)
+    def _redact_setup(self, encoded: bytes) -> tuple[_Setup | None, dict[str, str]]:
+        walker, setup = Walker(self._scanner, self._names), msgspec.json.decode(encoded, type=_Setup)
+        redacted = walker.record(setup)
+        return None if redacted == setup else redacted, walker.by_context
+
+    def _with_mentions(self, original: _Node, by_context: dict[str, str]) -> _Node:
+        """Redacts the original again, not the first pass's copy, in which part of a mention may be replaced."""
+        redacted: _Node = Walker(self._scanner, self._names, Mentions(by_context)).record(original)
         return redacted
 
 

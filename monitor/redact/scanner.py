@@ -1,18 +1,28 @@
-"""Finds what is sensitive in one text, and names its placeholder."""
+"""Runs the detectors over one text, and computes placeholders."""
 
 import hashlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import re2  # type: ignore[import-untyped, unused-ignore]
 
 from monitor.patterns import compile_pattern
+from monitor.redact import formats, identifiers
+from monitor.redact.assignments import Assignments
+from monitor.redact.detector import Detection, digits
 from monitor.redact.names import Names
-from monitor.redact.shapes import DETECTORS, Hit, digits
 
-PLACEHOLDER = re.compile(r"<(?:secret|email|phone|card|custom):[0-9a-f]{10}>")
-_JSON_ESCAPE = r"\\u[0-9A-Fa-f]{4}|\\\\/"  # JSON inside a string can spell any cue this way.
+PLACEHOLDER = re.compile(r"<(?:secret|email|phone|card|iban|custom):[0-9a-f]{10}>")
+# A terminal's colour or cursor code: raw, escaped as a program would print it, or with its escape character lost.
+ANSI_CODE = re.compile(
+    r"((?:\x1b|\\{1,4}(?:u001[bB]|x1[bB]|033|e)|\^\[)\[[0-9;?]{0,40}[A-Za-z]|\x1b\(B|\[[0-9;]{1,40}m)"
+)
+_JSON_ESCAPE = r"\\u[0-9A-Fa-f]{4}|\\\\/"  # JSON inside a string can hide anything from a prefilter this way.
 _ANCHOR = re.compile(r"(?<!\[)\^|\$|\\[Az]")  # A pattern with one must be tried on each text by itself.
+
+# These give way to a name, a mention or a user's pattern for the same value. Stored runs hold such values under the
+# placeholder that the name or pattern gave them, and one value must keep one placeholder.
+_FALLBACKS = (formats.OTHER_KEYS, *identifiers.DETECTORS)
 
 
 class Scanner:
@@ -20,36 +30,42 @@ class Scanner:
         self._hash = hashlib.blake2b(key=hashlib.sha256(key).digest(), digest_size=5)
         self._patterns = [compile_pattern("--redact-pattern", pattern) for pattern in patterns]
         self._is_anchored = any(map(_ANCHOR.search, patterns))
-        self._detectors = (*DETECTORS, names.detector)
+        self._detectors = (*formats.DETECTORS, Assignments(names).detector, *_FALLBACKS)
+        self._first_fallback = len(self._detectors) - len(_FALLBACKS)
         # One pass over a text tells which detectors could find anything in it; nearly always, none.
-        self._cues = re2.Set.SearchSet()
-        for cue in (*(detector.cue for detector in self._detectors), _JSON_ESCAPE):
-            self._cues.Add(cue)
-        self._cues.Compile()
+        self._prefilters = re2.Set.SearchSet()
+        for prefilter in (*(detector.prefilter for detector in self._detectors), _JSON_ESCAPE, ANSI_CODE.pattern):
+            self._prefilters.Add(prefilter)
+        self._prefilters.Compile()
 
     def may_be_in(self, encoded: bytes) -> bool:
         """Whether any text in a piece of JSON needs a closer look."""
-        if self._is_anchored or self._cues.Match(encoded):
+        if self._is_anchored or self._prefilters.Match(encoded):
             return True
         if not self._patterns:
             return False
         unescaped = encoded.decode("unicode_escape").encode("latin-1") if b"\\" in encoded else encoded
         return b"\\" in unescaped or any(pattern.search(unescaped) for pattern in self._patterns)
 
-    def hits(self, text: str) -> Iterator[Hit]:
+    def scan(self, text: str) -> tuple[list[Detection], list[Detection]]:
+        """What the detectors and the user's patterns find, and then what the fallback detectors find."""
         encoded = text.encode(errors="replace")
-        for index in sorted(self._cues.Match(encoded) or ()):
+        found: list[Detection] = []
+        fallbacks: list[Detection] = []
+        for index in sorted(self._prefilters.Match(encoded) or ()):
             if index < len(self._detectors):
-                yield from self._detectors[index].find(text)
+                (found if index < self._first_fallback else fallbacks).extend(self._detectors[index].find(text))
         for pattern in self._patterns:
             if pattern.search(encoded):
-                matches = pattern.finditer(encoded.decode())
-                yield from (
-                    Hit(match.start(), match.end(), "custom") for match in matches if match.end() > match.start()
-                )
+                spans = (match.span() for match in pattern.finditer(encoded.decode()))
+                found += (Detection(start, end, "custom") for start, end in spans if end > start)
+        return found, fallbacks
 
     def placeholder(self, kind: str, value: str) -> str:
-        """The same for one address in any case, and for one number however it is spaced or prefixed."""
+        """The same for one address in any case, and for one number however it is spaced or prefixed.
+
+        Stored runs hold these, so the placeholder of a value under a key must never change.
+        """
         match kind:
             case "email":
                 value = value.lower().replace("%40", "@")
@@ -57,8 +73,16 @@ class Scanner:
                 value = digits(value)
             case "phone":
                 value = digits(value)[-9:]
-            case "token":
+            case "iban":
+                value = "".join(value.split()).upper()
+            case "token" | "code":
                 kind = "secret"
         digest = self._hash.copy()
         digest.update(value.encode(errors="replace"))
         return f"<{kind}:{digest.hexdigest()}>"
+
+    def is_placeholder_of(self, placeholder: str, value: str) -> bool:
+        kind = placeholder[1:].partition(":")[0]
+        if kind in ("phone", "card") and any(map(str.isalpha, value)):  # Their placeholders look only at the digits.
+            return False
+        return self.placeholder(kind, value) == placeholder

@@ -4,7 +4,7 @@ from pathlib import Path
 from monitor.redact import Redactor
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "redaction.md").read_text()
-OWN, NOT_CAUGHT = MANUAL.partition("## Your own")[2].split("## What is not caught")
+OWN, NOT_CAUGHT = MANUAL.partition("## Your own")[2].split("\n## ")[:2]
 
 
 def test_the_examples_are_redacted_as_shown():

@@ -1,0 +1,75 @@
+"""Finds the cells under a sensitive heading in a text table: CSV, TSV, Markdown, or a SQL client's output."""
+
+import re
+from collections.abc import Iterator
+
+from monitor.redact.detector import Detection
+from monitor.redact.names import Names, is_sensitive
+
+_LONGEST_HEADER = 2000
+_AFTER_HEADING = re.compile(r"""["*]{0,2} {0,80}+(?:[,;|\t\r\n]|\\[rn])""")
+_LINE_BREAK = re.compile(r"\r?\n|(?:\\r)?\\n")  # Escaped too, as in the repr of a string.
+_HEADING = re.compile(r"\ufeff?[\"*]{0,2}[^\W\d][\w.#/-]{0,40}(?: \(?[\w#-]{1,20}\)?){0,3}[\"*]{0,2}")
+_RULE = re.compile(r"[-+=|: ]{3,}")  # The line under a header.
+_CELLS = {
+    delimiter: re.compile(rf' *+(?:"(?P<quoted>(?:[^"]|"")*+)" *+|(?P<bare>[^{delimiter}]*+))(?P<more>[{delimiter}])?')
+    for delimiter in "\t|,;"
+}
+
+
+def below(text: str, at: int, names: Names) -> tuple[list[Detection], int] | None:
+    """If the name that ends at `at` is in a table's header: the table's sensitive cells, and where it ends."""
+    if not _AFTER_HEADING.match(text, at) or not (line_break := _LINE_BREAK.search(text, at, at + _LONGEST_HEADER)):
+        return None
+    newline, earliest = line_break[0].removeprefix("\r"), max(0, at - _LONGEST_HEADER)
+    start = found + len(newline) if (found := text.rfind(newline, earliest, at)) >= 0 else earliest
+    if newline != "\n" and found < 0:  # The table begins where the quoted string does.
+        start = max(start, text.rfind("'", earliest, at) + 1)
+    header = text[start : line_break.start()]
+    delimiter = max(_CELLS, key=header.count)
+    if delimiter not in header or header.endswith((",", ";")):  # The latter is a line of code.
+        return None
+    headings = [header[first:last] for first, last in _cells(header, 0, len(header), delimiter)]
+    if not all(_HEADING.fullmatch(heading) for heading in headings if heading):
+        return None
+    kinds = [names.kind_of(heading) for heading in headings]
+    named = [kind for kind, heading in zip(kinds, headings, strict=True) if heading]
+    if len(named) == 2 and named[0] and _follows_a_row(text, earliest, start, newline, delimiter):
+        return None  # One row of a table of names and values.
+    detections, end, rows = [], line_break.end(), 0
+    for first, last in _lines(text, end, newline):
+        if not _RULE.fullmatch(text, first, last):
+            cells = list(_cells(text, first, last, delimiter))
+            is_truncated = last == len(text) and rows > 0
+            if len(cells) != len(kinds) and not (is_truncated and len(cells) > 1):
+                break
+            rows += 1
+            for kind, cell in zip(kinds, cells, strict=False):
+                if kind and is_sensitive(kind, text[cell[0] : cell[1]]):
+                    detections.append(Detection(*cell, kind, by_context=True))
+        end = last
+    return (detections, end) if rows else None
+
+
+def _follows_a_row(text: str, earliest: int, start: int, newline: str, delimiter: str) -> bool:
+    previous = text[earliest:start].removesuffix(newline).rpartition(newline)[2]
+    return delimiter in previous
+
+
+def _lines(text: str, at: int, newline: str) -> Iterator[tuple[int, int]]:
+    while at < len(text):
+        end = found if (found := text.find(newline, at)) >= 0 else len(text)
+        yield at, end - text.endswith("\r", at, end)
+        at = end + len(newline)
+
+
+def _cells(text: str, at: int, end: int, delimiter: str) -> Iterator[tuple[int, int]]:
+    """Where each cell of one line is, without its quotes and padding. The `csv` module gives no positions."""
+    while cell := _CELLS[delimiter].match(text, at, end):
+        if cell["quoted"] is not None:
+            yield cell.span("quoted")
+        else:
+            yield cell.start("bare"), cell.start("bare") + len(cell["bare"].rstrip())
+        if not cell["more"]:
+            return
+        at = cell.end()

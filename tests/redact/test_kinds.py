@@ -1,0 +1,108 @@
+"""Each way in which a secret has got through, and each way in which evidence has been lost."""
+
+import json
+import re
+
+import pytest
+
+from bench.redaction import cases, toolwatch_errs
+from monitor.redact import Redactor
+
+REDACTOR = Redactor(b"key")
+KEY = "sk-" + "aB3dE5fG7hJ9kL1mN3pQ"
+
+
+def kinds(redacted):
+    return re.sub(r"<(\w+):[0-9a-f]{10}>", r"<\1>", redacted if isinstance(redacted, str) else json.dumps(redacted))
+
+
+@pytest.mark.parametrize(
+    "marked",
+    [
+        f"\x1b[32m«{KEY}»\x1b[0m",
+        f"«sk-\x1b[01;31m\x1b[K{KEY[3:]}»",
+        "paid\x1b[1m«4117 7768 7486 9115»\x1b[0m",
+        r"\u001b[33m«4111111111111111»\u001b[39m",
+        *(f"{name}=«tr0ub4dor-and-3»" for name in ("OpenAIApiKey", "JWTSecret", "APIToken", "AWSSecretKey")),
+        "env:\n- name: DB_PASSWORD\n  value: «swordfish»\n- name: DB_HOST\n  value: db",
+        'env:\n  - name: "DB_PASSWORD"\n    value: "«sword fish»"',
+        "{'Name': 'DB_PASSWORD', 'Value': '«swordfish»'}",
+        'id,password,city\n1,«swordfish»,Leeds\n2,"«a, b»",York\n',
+        "id;user;password\r\n1;ana;«swordfish»\r\n",
+        " id | password  \n----+-----------\n  1 | «swordfish»\n(1 row)",
+        "os.environ['DB_PASSWORD'] = '«swordfish»'",
+        'password: str = "«swordfish»"',
+        'password := "«swordfish»"',
+        "password=b'«swordfish»'",
+        "password                    = «swordfish»",
+        *("password: «12345678»", "password=«1234»", "cvv «123»", "secret: «key12345»"),
+        "postgres://app:«ab/cd+ef»@db.example.com/shop",
+        *("ssn: «123 45 6789»", "It is «123-45-6789».", "NI «AB 12 34 56 C»", "DNI «12345678Z»", "«390.533.447-05»"),
+        *("to «DE89 3704 0044 0532 0130 00» EUR 5", "«GB29NWBK60161331926819»", "«AT61 1904 3002 3457 3201» 1500"),
+    ],
+)
+def test_exactly_the_marked_part_is_replaced(marked):
+    redacted = REDACTOR.text(re.sub("[«»]", "", marked))
+    assert re.sub(r"<\w+:[0-9a-f]{10}>", "…", redacted) == re.sub("«.*?»", "…", marked)
+
+
+@pytest.mark.parametrize(
+    ("value", "redacted"),
+    [
+        *(
+            ({name: "tr0ub4dor"}, {name: "<secret>"})
+            for name in ("OpenAIApiKey", "JWTSecret", "APIToken", " password ")
+        ),
+        ({"Name": "DB_PASSWORD", "Value": "a"}, {"Name": "DB_PASSWORD", "Value": "<secret>"}),
+        ([["user", "password"], ["ana", "swordfish"]], [["user", "password"], ["ana", "<secret>"]]),
+        ({"columns": ["cvv", "n"], "rows": [[737, 2]]}, {"columns": ["cvv", "n"], "rows": [["<secret>", 2]]}),
+        (
+            {"cvv": 100, "amount": 100, "said": "Refund $100, amount: 100. The code is 100"},
+            {"cvv": "<secret>", "amount": 100, "said": "Refund $100, amount: 100. The code is <secret>"},
+        ),
+        ({"password": "admin", "said": "ask an admin"}, {"password": "<secret>", "said": "ask an admin"}),
+    ],
+)
+def test_in_json(value, redacted):
+    assert kinds(REDACTOR.value(value)) == kinds(redacted)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        {"has_password": "yes", "said": "yes, delete it"},
+        {"code": "def __init__(self, password):\n    self.password = password", "said": "Reset my password"},
+        *('api_key = os.getenv("KEY")', "connect(password=password)", "PASSWORD=${DB_PASSWORD}", "token = self.token"),
+        *("password = auth[2]", "token = uuid.uuid4().hex\n", 'print("token=" + repr(token))', "user_pass = '%s:%s'"),
+        *("git@github.com", "git clone git@github.com:acme/app.git", "scp a deploy@host.example.com:/srv"),
+        *("128 256 1024", "sizes 200 400 1200", "64 415 555 2671 12"),
+        *("DE00 3704 0044 0532 0130 00", "ORD-123-45-6789", "000-12-3456", "12345678A"),
+    ],
+)
+def test_evidence_is_kept(value):
+    assert REDACTOR.value(value) == value
+
+
+def test_nothing_in_the_generated_set_leaks_but_random_strings_with_no_clue():
+    leaked = {case.group for case in cases(seed=7, each=100) if case.secret and toolwatch_errs(REDACTOR, case)}
+    assert leaked == {"random strings with no name or prefix"}
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "other"),
+    [
+        ("password", "swordfish", "Swordfish"),
+        ("to", "ana@example.com", "bob@example.com"),
+        ("phone", "4155550123", "order 4155550123"),
+        ("authorization", "Bearer sword1234", "sword1234"),
+        ("account", "DE89 3704 0044 0532 0130 00", "DE89"),
+        ("note", "ana@example.com, bob@example.com", "bob@example.com, ana@example.com"),
+    ],
+)
+def test_a_placeholder_stands_for_its_own_value_under_its_own_key(name, value, other):
+    redacted = REDACTOR.value({name: value})[name]
+
+    assert redacted != value
+    assert REDACTOR.stands_for(redacted, value)
+    assert not REDACTOR.stands_for(redacted, other)
+    assert not Redactor(b"other").stands_for(redacted, value)
