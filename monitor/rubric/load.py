@@ -1,5 +1,7 @@
 """Finds and reads rubric files."""
 
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -17,17 +19,33 @@ _DEFAULT_IN_CHECKOUT = _PACKAGE.parent / "rubrics" / "default.yaml"
 
 def load_rubrics(path: Path | None) -> tuple[Rubric, ...]:
     """The rubrics of a file or a folder, or the default rubric."""
+    rubrics, errors = load_each(path, {})
+    if errors:
+        raise errors[0]
+    return tuple(rubrics.values())
+
+
+def load_each(path: Path | None, last_good: Mapping[Path, Rubric]) -> tuple[dict[Path, Rubric], list[InputError]]:
+    """The rubric of each file, and why some did not load. Those keep their last good version, if they have one."""
     if path is None:
         path = _DEFAULT_IN_WHEEL if _DEFAULT_IN_WHEEL.exists() else _DEFAULT_IN_CHECKOUT
     try:
-        rubrics = {file: _read(file) for file in (_files(path) if path.is_dir() else [path])}
-    except OSError as error:
-        raise InputError(f"{error.filename or path}: the rubric cannot be read: {error.strerror}") from error
-    owners: dict[str, Path] = {}
-    for file, rubric in rubrics.items():
-        if owners.setdefault(rubric.name, file) != file:
-            raise InputError(f"{file}: name: {rubric.name!r} is taken by {owners[rubric.name]}; rename one")
-    return tuple(rubrics.values())
+        files = _files(path)
+    except InputError as error:
+        return dict(last_good), [error]
+    read: dict[Path, Rubric] = {}
+    errors: dict[Path, InputError] = {}
+    for file in files:
+        try:
+            read[file] = _read(file)
+        except InputError as error:
+            errors[file] = error
+    while True:
+        rubrics = {file: rubric for file in files if (rubric := read.get(file) or last_good.get(file))}
+        if not (clashes := _name_clashes(rubrics, last_good)):
+            return rubrics, list(errors.values())
+        errors |= clashes
+        read = {file: rubric for file, rubric in read.items() if file not in clashes}
 
 
 def json_schema() -> dict[str, Any]:
@@ -43,19 +61,41 @@ def json_schema() -> dict[str, Any]:
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **rubric, "$defs": sections}
 
 
-def _files(folder: Path) -> list[Path]:
-    # Hidden entries are editors' locks, and the folders behind a Kubernetes ConfigMap's links.
-    visible = (file for file in folder.iterdir() if not file.name.startswith("."))
+def _name_clashes(rubrics: Mapping[Path, Rubric], last_good: Mapping[Path, Rubric]) -> dict[Path, InputError]:
+    """A name stays with the file that had it."""
+    owners = {rubric.name: file for file, rubric in reversed(list(rubrics.items()))}
+    owners |= {old.name: file for file, old in last_good.items() if file in rubrics and rubrics[file].name == old.name}
+    return {
+        file: InputError(f"{file}: name: {rubric.name!r} is taken by {owners[rubric.name]}; rename one")
+        for file, rubric in rubrics.items()
+        if owners[rubric.name] != file
+    }
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"{error.filename or path}: the rubric cannot be read: {error.strerror}") from error
+
+
+def _files(path: Path) -> list[Path]:
+    with _reading(path):
+        if not path.is_dir():
+            return [path]
+        # Hidden entries are editors' locks, and the folders behind a Kubernetes ConfigMap's links.
+        visible = [file for file in path.iterdir() if not file.name.startswith(".")]
     files = sorted(file for file in visible if file.suffix.lower() in (".yaml", ".yml"))
     if not files:
-        raise InputError(f"{folder}: no rubric is in this folder; a rubric's name ends in .yaml or .yml")
+        raise InputError(f"{path}: no rubric is in this folder; a rubric's name ends in .yaml or .yml")
     return files
 
 
 def _read(file: Path) -> Rubric:
     from monitor.rubric import document  # Only a process that loads rubrics pays for the YAML parser.
 
-    with file.open("rb") as stream:
+    with _reading(file), file.open("rb") as stream:
         data = stream.read(LARGEST_BYTES + 1)
     if len(data) > LARGEST_BYTES:
         raise InputError(f"{file}: the rubric is larger than 1 MiB; split it into several files")

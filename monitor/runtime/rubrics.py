@@ -6,24 +6,28 @@ from pathlib import Path
 import structlog
 from prometheus_client import Gauge
 
-from monitor.errors import InputError
-from monitor.rubric import load_rubrics
+from monitor.rubric.load import load_each
 from monitor.runtime.loop import repeat
 
 _log = structlog.get_logger()
-_RELOAD_OK = Gauge("toolwatch_rubric_reload_ok", "0 while an edit is broken, and the last good rubrics apply.")
+_RELOAD_OK = Gauge(
+    "toolwatch_rubric_reload_ok", "0 while an edit is broken, and that file's last good version applies."
+)
 _POLL_SECONDS = 1
 
 _Stamp = list[tuple[str, int, int, int]]
 
 
 class LiveRubrics:
-    """Broken rubrics stop a start-up. A broken edit later on changes nothing."""
+    """Broken rubrics stop a start-up. Later, a broken file keeps its last good version, and the others load."""
 
     def __init__(self, path: Path | None) -> None:
         self._path = path
         self._loaded = self._seen = self._stamp()
-        self.current = load_rubrics(path)
+        self._by_file, errors = load_each(path, {})
+        if errors:
+            raise errors[0]
+        self.current = tuple(self._by_file.values())
         self.error: str | None = None
         _RELOAD_OK.set(1)
 
@@ -37,12 +41,11 @@ class LiveRubrics:
         if stamp != previous or stamp == self._loaded:
             return
         self._loaded = stamp
-        try:
-            self.current, self.error = load_rubrics(self._path), None
-            _log.info("rubrics reloaded", versions={rubric.name: rubric.version for rubric in self.current})
-        except InputError as error:
-            self.error = str(error)
-            _log.error("rubrics not reloaded; the last good ones apply", why=self.error)
+        self._by_file, errors = load_each(self._path, self._by_file)
+        self.current, self.error = tuple(self._by_file.values()), "\n".join(map(str, errors)) or None
+        _log.info("rubrics reloaded", versions={rubric.name: rubric.version for rubric in self.current})
+        for error in errors:
+            _log.error("a rubric did not load; its last good version applies", why=str(error))
         _RELOAD_OK.set(self.error is None)
 
     def _stamp(self) -> _Stamp | None:

@@ -8,6 +8,7 @@ from click.testing import CliRunner
 
 from monitor.cli.rubric import command
 from monitor.errors import InputError
+from monitor.runtime.rubrics import LiveRubrics
 from tests.support.judging import RUBRIC, a_run
 from tests.support.processes import ROOT
 from tests.support.provider import Fails, verdicts
@@ -48,6 +49,32 @@ async def test_an_edit_applies_without_a_restart_and_a_broken_one_keeps_the_last
     assert rig.metric("rubric_reload_ok") == 1 and rig.rubrics.error is None
     assert [run.verdicts[1].criterion for run in (before, during, after)] == ["polite", "polite", "brief"]
     assert before.judging[0].rubric_version == during.judging[0].rubric_version != after.judging[0].rubric_version
+
+
+def test_each_file_keeps_its_own_last_good_version(tmp_path):
+    def edit(**files):
+        for team, text in files.items():
+            (tmp_path / f"{team}.yaml").write_text(text) if text else (tmp_path / f"{team}.yaml").unlink()
+        live.reload()
+        live.reload()
+        return {rubric.name: [criterion.name for criterion in rubric.criteria] for rubric in live.current}
+
+    def asking(criterion, name=None):
+        return (f"name: {name}\n" if name else "") + f"criteria: [{{name: {criterion}, ask: 'Is it?'}}]"
+
+    for team in ("billing", "search"):
+        (tmp_path / f"{team}.yaml").write_text(asking("old"))
+    live = LiveRubrics(tmp_path)
+
+    assert edit(billing="criteria: [", search=asking("new"), fresh="rules: 7") == {
+        "billing": ["old"],
+        "search": ["new"],
+    }
+    assert "billing.yaml" in live.error and "fresh.yaml" in live.error
+    assert edit(billing=asking("stolen", name="search"), fresh=None) == {"billing": ["old"], "search": ["new"]}
+    assert "'search' is taken" in live.error
+    assert edit(search=None) == {"search": ["stolen"]}
+    assert live.error is None
 
 
 async def test_a_file_that_is_still_being_written_is_not_loaded(rig):
