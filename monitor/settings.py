@@ -72,6 +72,8 @@ class Settings:
     trusted_proxy: tuple[str, ...] = _setting((), "Address or network of a proxy whose --user-header is believed.")
 
     token: str | None = _secret("Bearer token for the API, and the password of the pages.")
+    read_token: str | None = _secret("Like the token, but it can only read.")
+    feedback_token: str | None = _secret("Bearer token that can only post feedback.")
     otlp_token: str | None = _secret("Bearer token that OTLP senders must present.")
     redis_password: str | None = _secret("Password of Redis, and of its Sentinels.")
     database_password: str | None = _secret("Password of the PostgreSQL user in --database-url.")

@@ -14,7 +14,7 @@ settings:
 
 # Names of Secrets that you keep in the release's namespace.
 secrets:
-  web: "" # Key `token`, for the pages and the API. Default: generated once.
+  web: "" # Key `token`, for the pages and the API, and if you like `read-token` and `feedback-token`. Default: generated once.
   redis: "" # Key `password`. Default: generated once for the bundled Redis; none for an external one.
   database: "" # Key `password`. Default: generated once for the bundled Postgres; none for an external one.
   judge: "" # Each key becomes a variable of the judge role alone, such as OPENAI_API_KEY.

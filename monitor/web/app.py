@@ -2,7 +2,6 @@
 
 from functools import cache
 from typing import Any
-from urllib.parse import parse_qsl
 
 from starlette.applications import Starlette
 from starlette.datastructures import MutableHeaders
@@ -16,15 +15,14 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from monitor.errors import InputError, Unavailable
 from monitor.runtime.rubrics import LiveRubrics
 from monitor.settings import Settings
-from monitor.store.database import Database
-from monitor.web import api, pages
-from monitor.web.access import COOKIE, SESSION_SECONDS, Access, refuse_cross_site_write
+from monitor.store.database import Database, outages
+from monitor.web import api, pages, sign_in
+from monitor.web.access import Access, refuse_cross_site_write
 from monitor.web.openapi import Problem, describe
 from monitor.web.render import STATIC, page, url
-from monitor.web.routing import API, json_response, read_body
+from monitor.web.routing import API, json_response
 from monitor.web.site import Site
 
-_SIGN_IN = "/sign-in"
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
     "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'; "
@@ -35,13 +33,17 @@ _HEADERS = {
 
 
 def create_app(settings: Settings, database: Database, rubrics: LiveRubrics) -> ASGIApp:
-    site, access = Site(settings, database, rubrics), Access(settings)
+    site, access = Site(settings, database, rubrics), Access(settings, database)
     routes = [
         *(endpoint.route(site) for router in (*api.ROUTERS, pages.route) for endpoint in router.endpoints),
         Route(f"{API}/openapi.json", lambda request: json_response(_description())),
-        *(_session_routes(access) if access.has_sign_in else ()),
         Mount("/static", StaticFiles(directory=STATIC)),
     ]
+    # The runbook holds nothing of anyone's runs, and is needed most while Redis is away.
+    open_routes = [Route("/runbook", lambda request: page(request, "runbook"))]
+    open_routes += sign_in.routes(access) if access.has_sign_in else []
+    routes += open_routes
+    open_paths = {route.path for route in open_routes}
     app = Starlette(routes=routes, exception_handlers=dict.fromkeys((HTTPException, InputError, Unavailable), _refuse))
 
     async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
@@ -59,10 +61,12 @@ def create_app(settings: Settings, database: Database, rubrics: LiveRubrics) -> 
         answer: ASGIApp = app
         try:
             refuse_cross_site_write(request)
-            if not (is_static or (access.has_sign_in and scope["path"] == _SIGN_IN)):
-                scope["who"] = access.identify(request)
-                scope["signed_in"] = access.has_sign_in and COOKIE in request.cookies
-        except HTTPException as error:
+            if not (is_static or scope["path"] in open_paths):
+                with outages():
+                    client = await access.identify(request)
+                client.authorize(request.method, scope["path"])
+                scope.update(who=client.name, signed_in=client.signed_in, read_only=client.grant == "read")
+        except (HTTPException, Unavailable) as error:
             answer = await _refuse(request, error)
         await answer(scope, receive, send_with_headers)
 
@@ -82,37 +86,12 @@ async def _refuse(request: Request, error: Exception) -> Response:
     else:
         status, message, headers = 400, str(error), {}
     path, query = request.scope["path"], request.scope["query_string"].decode("latin-1")
-    if path.startswith("/api/"):
+    # A person who follows a link to an export or a record gets a page, too.
+    if path.startswith("/api/") and "text/html" not in request.headers.get("accept", ""):
         response = json_response(Problem(message), status)
     elif status == 401:
-        return RedirectResponse(url(_SIGN_IN, then=f"{url(path)}?{query}".removesuffix("?")), 303)
+        return RedirectResponse(url(sign_in.SIGN_IN, then=f"{url(path)}?{query}".removesuffix("?")), 303)
     else:
         response = page(request, "problem", status, code=status, message=message)
     response.headers.update(headers)
     return response
-
-
-def _session_routes(access: Access) -> list[Route]:
-    async def sign_in(request: Request) -> Response:
-        then = request.query_params.get("then", "")
-        if not then.startswith("/") or then.startswith(("//", "/\\")):  # Only a page of this site.
-            then = "/"
-        if request.method != "POST":
-            return page(request, "sign_in", then=then, name="", failed=False)
-        form = dict(parse_qsl((await read_body(request)).decode(errors="replace")))
-        name = form.get("name", "").strip()
-        if not (name and (session := access.session(name, form.get("token", "")))):
-            return page(request, "sign_in", 403, then=then, name=name, failed=True)
-        # TLS ends at a proxy, so only the browser knows whether it is in use.
-        secure = request.headers.get("origin", "").startswith("https:")
-        response = RedirectResponse(then, 303)
-        # Lax, since a link in an alert must open signed in.
-        response.set_cookie(COOKIE, session, SESSION_SECONDS, httponly=True, samesite="lax", secure=secure)
-        return response
-
-    async def sign_out(request: Request) -> Response:
-        response = RedirectResponse(_SIGN_IN, 303)
-        response.delete_cookie(COOKIE)
-        return response
-
-    return [Route(_SIGN_IN, sign_in, methods=["GET", "POST"]), Route("/sign-out", sign_out, methods=["POST"])]

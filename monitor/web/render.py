@@ -14,7 +14,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
 from monitor.trajectory import Json
-from monitor.web import charts, timeline
+from monitor.web import charts, markdown, timeline
 from monitor.web.api.overview import version_order
 
 STATIC = Path(__file__).with_name("static")
@@ -22,7 +22,7 @@ _NOTHING = "\N{EN DASH}"
 
 
 def page(request: Request, template: str, status: int = 200, **context: Any) -> Response:
-    known = {"path": request.url.path, "who": request.scope.get("who"), "signed_in": request.scope.get("signed_in")}
+    known = {"path": request.url.path} | {name: request.scope.get(name) for name in ("who", "signed_in", "read_only")}
     return HTMLResponse(_TEMPLATES.get_template(f"{template}.html").render(known | context), status)
 
 
@@ -100,7 +100,7 @@ _TEMPLATES = jinja2.Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_TEMPLATES.globals |= {"url": url, "asset": _asset, "charts": charts, "timeline": timeline}
+_TEMPLATES.globals |= {"url": url, "asset": _asset, "charts": charts, "markdown": markdown, "timeline": timeline}
 _TEMPLATES.filters |= {
     "percent": _percent,
     "counted": counted,

@@ -4,7 +4,6 @@ A handler's parameters are filled by name: `site`, `request`, `who` (the person 
 (each decoded into its annotated record), and the parameters of its path.
 """
 
-import difflib
 import typing
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
@@ -12,18 +11,16 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 import msgspec
-from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from monitor.errors import InputError
 from monitor.store.database import outages
 from monitor.trajectory import Record
+from monitor.web.decoding import decode_body, decode_query, read_body
 from monitor.web.site import Site
 
 API = "/api/v1"
-MOST_BODY_BYTES = 64 * 1024
 
 _Handler = TypeVar("_Handler", bound=Callable[..., Awaitable[Any]])
 
@@ -41,9 +38,11 @@ class Endpoint:
     def route(self, site: Site) -> Route:
         async def respond(request: Request) -> Response:
             given = {"site": site, "request": request, "who": request.scope.get("who"), **request.path_params}
-            given["query"] = _query(request, self.types.get("query", Record), lenient=not self.path.startswith(API))
+            given["query"] = decode_query(
+                request, self.types.get("query", Record), lenient=not self.path.startswith(API)
+            )
             if "body" in self.types:
-                given["body"] = _body(await read_body(request), self.types["body"])
+                given["body"] = decode_body(await read_body(request), self.types["body"])
             with outages():
                 result = await self.handler(**{name: given[name] for name in self.types if name != "return"})
             return result if isinstance(result, Response) else json_response(result)
@@ -67,35 +66,3 @@ class Router:
 
 def json_response(value: object, status: int = 200) -> Response:
     return Response(msgspec.json.encode(value), status, media_type="application/json")
-
-
-async def read_body(request: Request) -> bytes:
-    body = b""
-    async for chunk in request.stream():
-        if len(body := body + chunk) > MOST_BODY_BYTES:
-            raise HTTPException(413, f"The request's body is over {MOST_BODY_BYTES // 1024} KiB.")
-    return body
-
-
-def _query(request: Request, kind: Any, *, lenient: bool) -> Any:
-    """An empty parameter is an absent one. Pages skip unknown ones, which dashboards and chat tools append."""
-    known = [item.encode_name for item in msgspec.structs.fields(kind)]
-    for name in () if lenient else request.query_params:
-        if name not in known:
-            nearest = difflib.get_close_matches(name, known, n=1)
-            remedy = f"Did you mean {nearest[0]}?" if nearest else f"It takes {', '.join(known) or 'none'}."
-            raise InputError(f"This route has no parameter {name!r}. {remedy}")
-        if request.query_params.getlist(name)[1:]:
-            raise InputError(f"The parameter {name!r} is given more than once. It takes one value.")
-    given = {name: value for name, value in request.query_params.items() if value and name in known}
-    try:
-        return msgspec.convert(given, kind, strict=False)
-    except msgspec.ValidationError as error:
-        raise InputError(f"A parameter is not valid: {str(error).replace('`$.', '`')}") from error
-
-
-def _body(body: bytes, kind: Any) -> Any:
-    try:
-        return msgspec.json.decode(body or b"{}", type=kind)
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        raise InputError(f"The request's body is not valid: {error}") from error

@@ -1,11 +1,16 @@
 import re
 import time
+from types import SimpleNamespace
 
 import pytest
+from itsdangerous import URLSafeTimedSerializer
 
 from monitor.errors import InputError
 from monitor.settings import Settings
-from monitor.web import api, check_access, pages
+from monitor.store.database import Database
+from monitor.web import api, check_access, pages, sessions
+from monitor.web.sessions import COOKIE
+from tests.support.processes import ROOT, free_port
 from tests.support.web import make_run, store
 
 TOKEN = "correct horse"
@@ -32,6 +37,8 @@ async def decide(database):
         ({"host": "toolwatch.example"}, "Set TOOLWATCH_TOKEN"),
         ({"host": "0.0.0.0", "user_header": "X-User"}, "go together"),
         ({"trusted_proxy": ("10.0.0.1",)}, "go together"),
+        ({"read_token": "reader"}, "Set TOOLWATCH_TOKEN too"),
+        ({"token": "same", "feedback_token": "same"}, "must all differ"),
         (PROXY | {"trusted_proxy": ("my-proxy",)}, "'my-proxy'"),
     ],
 )
@@ -95,6 +102,73 @@ async def test_a_cookie_holds_on_every_replica_until_it_expires_or_the_token_cha
     next_month = time.time() + 30 * 86400
     monkeypatch.setattr(time, "time", lambda: next_month)
     assert (await decide(connect(token=TOKEN), cookie=cookie)).status_code == 401
+
+
+async def test_signing_out_ends_that_cookie_on_every_replica_and_no_other(connect, decide):
+    laptop, phone = connect(token=TOKEN), connect(token=TOKEN)
+    for device in (laptop, phone):
+        await device.post("/sign-in", data={"name": "Ana", "token": TOKEN})
+    copied = f"{COOKIE}={laptop.cookies[COOKIE]}"
+    await laptop.post("/sign-out")
+    assert (await decide(connect(token=TOKEN), cookie=copied)).status_code == 401
+    assert (await decide(phone)).status_code == 200
+
+
+async def test_a_cookie_of_the_first_release_holds_until_it_is_signed_out(connect, decide):
+    web, cookie = connect(token=TOKEN), f"{COOKIE}={URLSafeTimedSerializer(TOKEN, salt=COOKIE).dumps('Ana')}"
+    assert (await decide(web, cookie=cookie)).json()["by"] == "Ana"
+    await web.post("/sign-out", headers={"cookie": cookie})
+    assert (await decide(web, cookie=cookie)).status_code == 401
+
+
+async def test_wrong_tokens_shut_out_their_address_for_a_minute(connect, monkeypatch):
+    web = connect(token=TOKEN)
+
+    async def sign_in(token):
+        return await web.post("/sign-in", data={"name": "Ana", "token": token})
+
+    async def read(token):
+        return (await web.get("/api/v1/count", headers={"authorization": f"Bearer {token}"})).status_code
+
+    assert {await read("last year's") for _ in range(30)} == {401}  # One client with an old token is one guess.
+    assert [await read(f"guess {number}") for number in range(4)] == [401] * 4
+    assert [(await sign_in("guess")).status_code for _ in range(6)] == [403] * 5 + [429]
+    refused = await sign_in(TOKEN)
+    assert (refused.status_code, await read(TOKEN)) == (429, 429)
+    assert f"Try again in {refused.headers['retry-after']} s" in refused.text
+    monkeypatch.setattr(sessions, "time", SimpleNamespace(monotonic=lambda: time.monotonic() + 61))
+    assert (await sign_in(TOKEN)).status_code == 303
+
+
+async def test_the_read_token_changes_nothing_and_the_feedback_token_opens_one_route(connect):
+    web = connect(token=TOKEN, read_token="reader", feedback_token="app")
+
+    async def opened(**headers):
+        routes = {
+            *ENDPOINTS,
+            ("POST", "/api/v1/feedback"),
+            ("GET", "/api/v1/feedback"),
+            ("GET", "/api/v1/openapi.json"),
+        }
+        answers = {route: await web.request(*route, headers=headers) for route in routes}
+        return {route for route, answer in answers.items() if answer.status_code != 403}
+
+    assert await opened(authorization="Bearer app") == {("POST", "/api/v1/feedback")}
+    reads = await opened(authorization="Bearer reader")
+    assert reads >= {route for route in ENDPOINTS if route[0] == "GET"}
+    assert {path for method, path in reads if method != "GET"} <= {"/api/v1/rubrics/preview"}
+    assert (await web.post("/sign-in", data={"name": "Ana", "token": "app"})).status_code == 403
+    await web.post("/sign-in", data={"name": "Ana", "token": "reader"})
+    assert await opened() == reads
+
+
+async def test_the_runbook_has_each_alerts_section_with_no_token_and_no_redis(connect):
+    database = Database(f"redis://127.0.0.1:{free_port()}")
+    runbook = (await connect(token=TOKEN, database=database).get("/runbook")).text
+    anchors = re.findall(r"/runbook#(\w+)", (ROOT / "deploy/chart/generated/prometheus/alerts.yaml").read_text())
+    assert len(anchors) > 10
+    assert [anchor for anchor in anchors if f'id="{anchor}"' not in runbook] == []
+    await database.close()
 
 
 @pytest.mark.parametrize("then", ["https://other.example/", "//other.example", "/\\other.example"])

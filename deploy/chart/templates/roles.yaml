@@ -60,6 +60,12 @@ spec:
             {{- if eq $role "web" }}
             - name: TOOLWATCH_TOKEN
               valueFrom: {secretKeyRef: {name: {{ $secrets.web | default (print $name "-web") | quote }}, key: token}}
+            {{- with $secrets.web }}
+            - name: TOOLWATCH_READ_TOKEN
+              valueFrom: {secretKeyRef: {name: {{ quote . }}, key: read-token, optional: true}}
+            - name: TOOLWATCH_FEEDBACK_TOKEN
+              valueFrom: {secretKeyRef: {name: {{ quote . }}, key: feedback-token, optional: true}}
+            {{- end }}
             - {name: TOOLWATCH_DATABASE_URL, value: {{ include "toolwatch.databaseUrl" $ | replace "$" "$$" | toJson }}}
             {{- with include "toolwatch.databaseSecret" $ }}
             - name: TOOLWATCH_DATABASE_PASSWORD

@@ -2,19 +2,41 @@
 "use strict";
 
 const all = (selector, root = document) => [...root.querySelectorAll(selector)];
+const element = (tag, properties) => Object.assign(document.createElement(tag), properties);
 
+// `link` is [text, address]. A failure stays until the next message.
 function tell(text, { failed = false, link } = {}) {
   const toast = document.getElementById("toast");
   toast.textContent = text;
   toast.className = failed ? "failed" : "";
-  if (link) toast.append(" ", Object.assign(document.createElement("a"), { href: link, textContent: "Go back" }));
+  if (link) toast.append(" ", element("a", { textContent: link[0], href: link[1] }));
   clearTimeout(tell.timer);
   if (!failed) tell.timer = setTimeout(() => toast.replaceChildren(), 6000);
 }
 
+// What someone types stays in this tab until it is saved, through leaving the page or signing in again.
+const drafts = () => all("[data-api] :is(input:not([type]), textarea)");
+const draftKey = (field) => `draft ${location.pathname} ${field.form.dataset.api.split("?")[0]} ${field.name}`;
+
+// Throws an error whose message is for people, and whose cause, if any, is a link to the remedy.
+async function write(method, address, body) {
+  const response = await fetch(address, { method, body: JSON.stringify(body), redirect: "manual" }).catch(() => {
+    throw new Error("Toolwatch did not answer, so this may not be saved. Check your connection, and try again.");
+  });
+  const answer = await response.json().catch(() => undefined);
+  if (response.ok && answer) return answer;
+  const reload = location.pathname + location.search;
+  // A proxy that signs people in refuses with a redirect, or with a page of its own.
+  if (response.status === 401 || response.type === "opaqueredirect" || (response.status === 403 && !answer?.error)) {
+    throw new Error("Not saved: you are signed out.", { cause: ["Sign in", reload] });
+  }
+  const why = answer?.error?.replaceAll("`", "") ?? `The server answered with error ${response.status}. Try again.`;
+  throw new Error(`Not saved. ${why}`, { cause: response.status === 409 ? ["Reload", reload] : undefined });
+}
+
 // A field named "a.b" becomes {"a": {"b": value}}. A button's data-* attributes override its form's.
-async function send(form, button) {
-  const options = { ...form.dataset, ...button?.dataset };
+async function send(form, button, overrides) {
+  const options = { ...form.dataset, ...button?.dataset, ...overrides };
   if (form.ariaBusy === "true" || (options.confirm && !confirm(options.confirm))) return;
   const body = JSON.parse(options.fixed ?? "{}");
   for (const [name, value] of new FormData(form, button)) {
@@ -23,15 +45,15 @@ async function send(form, button) {
   }
   form.ariaBusy = "true";
   try {
-    const response = await fetch(options.api, { method: options.method ?? "POST", body: JSON.stringify(body) });
-    if (!response.ok) throw new Error((await response.json()).error);
-    const link = options.then && "back" in options ? location.href : undefined;
-    if (options.done) sessionStorage.setItem("done", JSON.stringify([options.done, { link }]));
-    options.then ? location.assign(options.then) : location.reload();
+    await write(options.method ?? "POST", options.api, body);
   } catch (error) {
-    tell(`Not saved. ${error.message}`, { failed: true });
     form.ariaBusy = "false";
+    return tell(error.message, { failed: true, link: error.cause });
   }
+  for (const field of drafts()) if (field.form === form) sessionStorage.removeItem(draftKey(field));
+  const link = options.then && "back" in options ? ["Go back", location.href] : undefined;
+  if (options.done) sessionStorage.setItem("done", JSON.stringify([options.done, { link }]));
+  options.then ? location.assign(options.then) : location.reload();
 }
 
 function move(by) {
@@ -62,7 +84,7 @@ function press(key) {
   if (key === "o") return toggleCalls(), true;
   if (key === "j" || key === "k") return move(key === "j" ? 1 : -1), true;
   if (answer(key)) return true;
-  const target = all("[data-key]").find((element) => element.dataset.key === key);
+  const target = all("[data-key]").find((each) => each.dataset.key === key);
   if (target) target.matches("input, textarea") ? target.focus() : target.click();
   return Boolean(target);
 }
@@ -83,9 +105,24 @@ document.addEventListener("keydown", (event) => {
 });
 
 document.addEventListener("submit", (event) => {
+  // The fragment of a link, such as #call-3, never reaches the server. A redirect keeps that of its request.
+  if (event.target.matches(".sign-in")) event.target.action = event.target.action.split("#")[0] + location.hash;
   if (!event.target.dataset.api) return;
   event.preventDefault();
   send(event.target, event.submitter);
+});
+
+// A link that moves on from a form, such as "Next", first saves the note that is typed in it.
+document.addEventListener("click", (event) => {
+  const link = event.target.closest("a[data-saves-note]");
+  const form = link?.closest("form");
+  if (!form?.elements.note.value.trim()) return;
+  event.preventDefault();
+  send(form, undefined, { then: link.href, done: "Note added.", back: "" });
+});
+
+document.addEventListener("input", ({ target }) => {
+  if (drafts().includes(target)) sessionStorage.setItem(draftKey(target), target.value);
 });
 
 document.addEventListener("change", (event) => event.target.matches(".filters select") && event.target.form.submit());
@@ -101,6 +138,7 @@ window.addEventListener("pageshow", (event) => {
   const done = sessionStorage.getItem("done");
   sessionStorage.removeItem("done");
   if (done) tell(...JSON.parse(done));
+  for (const field of drafts()) field.value = sessionStorage.getItem(draftKey(field)) ?? field.defaultValue;
   reveal();
   for (const example of all(".example .timeline")) {
     const call = example.querySelector(".in-focus, .remark.bad");
