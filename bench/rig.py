@@ -1,13 +1,13 @@
 """Real processes on loopback, the senders that load them, and their meters."""
 
 import http.client
-import json
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+import msgspec
 import psutil
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
@@ -78,18 +78,19 @@ def peak_bytes(server):
 
 
 def decode_floor(bodies):
-    """CPU seconds to parse these requests, read every attribute and decode its JSON. The best of three."""
+    """CPU seconds to parse these requests, read every attribute and decode its JSON. The best of three.
+
+    It decodes with msgspec, as Toolwatch does: the standard library's slower decoder would flatter every ratio.
+    """
 
     def decode():
         started = time.process_time()
         for body in bodies:
-            for of_resource in ExportTraceServiceRequest.FromString(body).resource_spans:
-                for span in (span for of_scope in of_resource.scope_spans for span in of_scope.spans):
-                    attributes = {}
-                    for pair in span.attributes:
-                        holder = pair.value
-                        value = getattr(holder, holder.WhichOneof("value"))
-                        attributes[pair.key] = json.loads(value) if type(value) is str and value[0] in "[{" else value
+            for span in ExportTraceServiceRequest.FromString(body).resource_spans[0].scope_spans[0].spans:
+                attributes = {a.key: getattr(a.value, a.value.WhichOneof("value")) for a in span.attributes}
+                for key, value in attributes.items():
+                    if key.endswith((".messages", ".arguments", ".result", ".definitions")):
+                        msgspec.json.decode(value)
         return time.process_time() - started
 
     return min(decode() for _ in range(3))

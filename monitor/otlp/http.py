@@ -13,8 +13,8 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from monitor.errors import InputError
+from monitor.otlp.compression import Decompressor
 from monitor.otlp.intake import READ_SECONDS, RETRY_SECONDS, SIGNALS, Admission, Intake, Refusal, Signal
-from monitor.otlp.wire import Inflater
 
 _JSON, _PROTOBUF = "application/json", "application/x-protobuf"
 
@@ -47,16 +47,16 @@ async def _export(intake: Intake, signal: Signal, request: Request) -> Response:
 
 async def _read(request: Request, admission: Admission) -> bytes:
     admission.hold(int(request.headers.get("content-length", 0)))
-    inflater, body = Inflater(request.headers.get("content-encoding", "").strip().lower()), BytesIO()
+    decompressor, body = Decompressor(request.headers.get("content-encoding", "").strip().lower()), BytesIO()
     try:
         async with asyncio.timeout(READ_SECONDS):
             async for chunk in request.stream():
-                for piece in inflater.feed(chunk):
+                for piece in decompressor.feed(chunk):
                     admission.hold(body.tell() + len(piece))
                     body.write(piece)
     except ClientDisconnect:
         raise InputError("the sender hung up before the end of the body") from None
-    inflater.finish()
+    decompressor.finish()
     return body.getvalue()
 
 

@@ -1,9 +1,7 @@
-"""Request bodies to protobuf messages: OTLP's two encodings and its compression."""
+"""Request bodies to protobuf messages: OTLP's two encodings."""
 
 import base64
 import re
-import zlib
-from collections.abc import Iterator
 from typing import Any, TypeVar
 
 import msgspec
@@ -11,10 +9,12 @@ from google.protobuf import json_format
 from google.protobuf.message import DecodeError, Message
 
 from monitor.errors import InputError
+from monitor.otlp.typed_json import READERS
 
 MOST_BODY_BYTES = 64 * 2**20  # After decompression.
 
 _ID_FIELDS = ("traceId", "spanId", "parentSpanId", "trace_id", "span_id", "parent_span_id")
+# The lists that lead from a request to the messages with ids.
 _ID_HOLDERS = {
     *("resourceSpans", "scopeSpans", "spans", "links", "resourceLogs", "scopeLogs", "logRecords"),
     *("resource_spans", "scope_spans", "resource_logs", "scope_logs", "log_records"),
@@ -22,9 +22,10 @@ _ID_HOLDERS = {
 _INVALID_ID = base64.b64encode(b"?").decode()
 _SURROGATES = re.compile(rb"(?i)\\(?:\\|ud[89ab]\w\w\\ud[c-f]\w\w|(?P<lone>ud[89a-f][0-9a-f]{2}))")
 _WRAPPER = re.compile(r"Failed to parse (?P<field>\w+) field: ")
-_PIECE_BYTES = 2**20
 _MOST_DEPTH = 100  # Messages within messages, as in binary protobuf.
-_WINDOW_BITS = {"gzip": 16 + zlib.MAX_WBITS, "deflate": zlib.MAX_WBITS}
+
+_decode_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_decode_items = msgspec.json.Decoder(list[msgspec.Raw] | None).decode
 
 _Message = TypeVar("_Message", bound=Message)
 
@@ -63,21 +64,45 @@ def from_document(document: Any, kind: type[_Message]) -> _Message:
 
 
 def _merge_text(text: bytes | msgspec.Raw, message: _Message, depth: int) -> _Message:
-    """Reads a large text record by record: as Python objects, the whole would take four times its size."""
-    if len(text) <= _PIECE_BYTES:
-        return _merge(msgspec.json.decode(text), message, depth)
-    members = msgspec.json.decode(text, type=dict[str, msgspec.Raw])
+    """Reads one span or log record at a time: as Python objects, a whole request would take four times its size."""
+    if read := READERS.get(type(message)):
+        try:
+            read(text, message)
+        except (msgspec.ValidationError, ValueError):
+            message.Clear()  # It may still be valid, such as with a field from a newer protocol.
+            _merge(msgspec.json.decode(text), message, depth)
+        return message
+    members = _members(text, message, depth)
     for field in message.DESCRIPTOR.fields:
         for name in members.keys() & {field.name, field.json_name} & _ID_HOLDERS:
-            for child in msgspec.json.decode(members.pop(name), type=list[msgspec.Raw] | None) or ():
-                _merge_text(child, getattr(message, field.name).add(), depth - 1)
+            add = getattr(message, field.name).add
+            for child in _items(members.pop(name), name):
+                _merge_text(child, add(), depth - 1)
     return _merge({name: msgspec.json.decode(value) for name, value in members.items()}, message, depth)
+
+
+def _members(text: bytes | msgspec.Raw, message: Message, depth: int) -> dict[str, msgspec.Raw]:
+    try:
+        return _decode_members(text)
+    except msgspec.ValidationError:
+        raise _not_an_object(message, depth) from None
+
+
+def _items(text: msgspec.Raw, name: str) -> list[msgspec.Raw]:
+    try:
+        return _decode_items(text) or []
+    except msgspec.ValidationError:
+        raise InputError(f"not OTLP JSON: {name} is not an array") from None
+
+
+def _not_an_object(message: Message, depth: int) -> InputError:
+    place = "the top level" if depth == _MOST_DEPTH else f"a {message.DESCRIPTOR.name}"
+    return InputError(f"not OTLP JSON: {place} is not an object")
 
 
 def _merge(document: Any, message: _Message, depth: int) -> _Message:
     if not isinstance(document, dict):
-        place = "the top level" if depth == _MOST_DEPTH else f"a {message.DESCRIPTOR.name}"
-        raise InputError(f"not OTLP JSON: {place} is not an object")
+        raise _not_an_object(message, depth)
     try:
         _ids_to_base64(document)
         return json_format.ParseDict(document, message, ignore_unknown_fields=True, max_recursion_depth=depth)
@@ -106,39 +131,3 @@ def _ids_to_base64(node: dict[str, Any]) -> None:
         for child in node[name] if isinstance(node[name], list) else ():
             if isinstance(child, dict):
                 _ids_to_base64(child)
-
-
-class Inflater:
-    """Decompresses a body piece by piece, and stops at the limit however well the rest is packed."""
-
-    def __init__(self, encoding: str) -> None:
-        if encoding not in ("", "identity", *_WINDOW_BITS):
-            raise InputError(f"Content-Encoding {encoding[:40]!r} is not supported; use gzip or deflate")
-        self._encoding = encoding
-        self._stream = zlib.decompressobj(_WINDOW_BITS[encoding]) if encoding in _WINDOW_BITS else None
-        self._room = MOST_BODY_BYTES
-        self._started = False
-
-    def feed(self, data: bytes) -> Iterator[bytes]:
-        while data:
-            piece, data = self._next(data)
-            self._room -= len(piece)
-            if self._room < 0:
-                raise TooLarge
-            yield piece
-
-    def finish(self) -> None:
-        if self._stream and self._started and not self._stream.eof:
-            raise InputError(f"the {self._encoding} body is cut short")
-
-    def _next(self, data: bytes) -> tuple[bytes, bytes]:
-        if self._stream is None:
-            return data, b""
-        if self._stream.eof:  # A gzip body may have several members.
-            self._stream = zlib.decompressobj(_WINDOW_BITS[self._encoding])
-        self._started = True
-        try:
-            piece = self._stream.decompress(data, _PIECE_BYTES)
-            return piece, self._stream.unused_data if self._stream.eof else self._stream.unconsumed_tail
-        except zlib.error as error:
-            raise InputError(f"the body is not valid {self._encoding}: {error}") from error

@@ -4,11 +4,13 @@ import socket
 import zlib
 
 import pytest
+import zstandard
 from google.rpc.status_pb2 import Status
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest, ExportLogsServiceResponse
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from monitor.otlp import parcels, wire
+from monitor.otlp.compression import Decompressor
 from monitor.otlp.intake import MOST_BYTES_IN_FLIGHT
 from tests.support import traces
 from tests.support.processes import eventually
@@ -24,9 +26,16 @@ def two_members(body):
     return gzip.compress(body[:100]) + gzip.compress(body[100:])
 
 
+def two_frames(body):
+    return zstandard.compress(body[:100]) + zstandard.compress(body[100:])
+
+
 @pytest.mark.parametrize(
     ("encoding", "compress"),
-    [("identity", bytes), ("gzip", gzip.compress), ("gzip", two_members), ("deflate", zlib.compress)],
+    [
+        *(("identity", bytes), ("gzip", gzip.compress), ("gzip", two_members)),
+        *(("deflate", zlib.compress), ("zlib", zlib.compress), ("zstd", zstandard.compress), ("zstd", two_frames)),
+    ],
 )
 @pytest.mark.parametrize("as_json", [False, True])
 @pytest.mark.parametrize("chunked", [False, True])
@@ -69,6 +78,8 @@ def test_a_vendors_own_path_is_served(receiver):
         (b"\xff\xff\xff", "identity", "not OTLP protobuf"),
         (b"plain", "gzip", "not valid gzip"),
         (gzip.compress(bytes(1000), mtime=0)[:-9], "gzip", "cut short"),
+        (b"plain", "zstd", "not valid zstd"),
+        (zstandard.compress(bytes(1000))[:-2], "zstd", "cut short"),
         (b"x", "br", "'br' is not supported"),
     ],
 )
@@ -134,11 +145,19 @@ def test_agent_logs_are_kept_and_other_logs_are_only_counted(receiver):
     assert receiver.metric("spans_received_total", kind="other_log") == 1
 
 
-def test_size_is_measured_after_decompression(receiver):
-    bomb = gzip.compress(bytes(2**20)) * 4096
-    response = receiver.send(bomb, headers={"content-encoding": "gzip"})
+@pytest.mark.parametrize("encoding", ["gzip", "zlib", "zstd"])
+def test_size_is_measured_after_decompression(receiver, encoding):
+    compress = {"gzip": gzip.compress, "zlib": zlib.compress, "zstd": zstandard.compress}[encoding]
+    response = receiver.send(compress(bytes(2**20)) * 4096, headers={"content-encoding": encoding})
     assert response.status_code == 413
     assert "64 MiB" in message_of(response)
+
+
+def test_one_zstd_frame_of_a_gibibyte_comes_in_small_pieces():
+    compressor = zstandard.ZstdCompressor().compressobj()
+    bomb = b"".join(compressor.compress(bytes(2**24)) for _ in range(64)) + compressor.flush()
+    sizes = [len(piece) for piece in Decompressor("zstd").feed(bomb)]
+    assert (sum(sizes), max(sizes) < 5 * 2**20) == (2**30, True)
 
 
 def test_too_many_spans_in_one_request_are_refused(receiver):

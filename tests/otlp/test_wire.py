@@ -1,19 +1,18 @@
-"""A large JSON body is read record by record, and must mean what a small one does."""
+"""A JSON body is read through typed records, and must mean what it does to protobuf's own reader."""
 
 import json
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
+from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from monitor.errors import InputError
-from monitor.otlp import wire
+from monitor.otlp import typed_json, wire
 from tests.support import traces
-
-
-@pytest.fixture(autouse=True, params=[2**20, 500, 0], ids=["whole", "in parts", "record by record"])
-def piece_bytes(request, monkeypatch):
-    monkeypatch.setattr(wire, "_PIECE_BYTES", request.param)
 
 
 def read(body, kind=ExportTraceServiceRequest):
@@ -68,3 +67,61 @@ def test_nesting_is_limited_to_what_binary_protobuf_can_read_back():
     assert ExportTraceServiceRequest.FromString(deepest.SerializeToString()) == deepest
     with pytest.raises(InputError, match="too deep"):
         read(nested(48))
+
+
+def objects(**members):
+    return st.fixed_dictionaries({}, optional=members)
+
+
+TEXT, COUNT, ID = st.text(max_size=3), st.integers(0, 5), st.binary(min_size=8, max_size=8).map(bytes.hex)
+TIME = st.integers(0, 2**64 - 1).flatmap(lambda number: st.sampled_from([number, str(number)]))
+VALUE = st.recursive(
+    st.sampled_from([{}, {"intValue": "-7"}, {"intValue": 0}, {"boolValue": False}, {"bytesValue": "aGk="}])
+    | st.sampled_from([0, 1.5, "NaN", "-Infinity"]).map(lambda number: {"doubleValue": number})
+    | objects(stringValue=TEXT),
+    lambda inner: (
+        objects(arrayValue=objects(values=st.lists(inner, max_size=2)))
+        | objects(kvlistValue=objects(values=st.lists(objects(key=TEXT, value=inner), max_size=2)))
+    ),
+    max_leaves=4,
+)
+ATTRIBUTED = {"attributes": st.lists(objects(key=TEXT, value=VALUE), max_size=3), "droppedAttributesCount": COUNT}
+LINKED = ATTRIBUTED | {"traceId": ID, "spanId": ID, "flags": COUNT}
+SPAN = objects(
+    **LINKED,
+    **dict.fromkeys(("name", "traceState"), TEXT),
+    **dict.fromkeys(("startTimeUnixNano", "endTimeUnixNano"), TIME),
+    **dict.fromkeys(("kind", "droppedEventsCount", "droppedLinksCount"), COUNT),
+    parentSpanId=ID,
+    events=st.lists(objects(**ATTRIBUTED, name=TEXT, timeUnixNano=TIME), max_size=2),
+    links=st.lists(objects(**LINKED, traceState=TEXT), max_size=2),
+    status=objects(code=st.integers(0, 2), message=TEXT),
+)
+LOG = objects(
+    **LINKED,
+    **dict.fromkeys(("timeUnixNano", "observedTimeUnixNano"), TIME),
+    **dict.fromkeys(("severityText", "eventName"), TEXT),
+    severityNumber=COUNT,
+    body=VALUE,
+)
+
+
+@settings(max_examples=150, derandomize=True, deadline=None)
+@given(st.tuples(st.just(Span), SPAN) | st.tuples(st.just(LogRecord), LOG))
+def test_the_typed_records_read_what_protobuf_reads(case):
+    kind, document = case
+    typed_json.READERS[kind](json.dumps(document).encode(), typed := kind())
+    assert str(typed).replace("status {\n}\n", "") == str(wire.from_document(document, kind)).replace(
+        "status {\n}\n", ""
+    )
+
+
+def test_other_valid_spellings_of_a_span_lose_nothing():
+    span = {"name": "a", "kind": "SPAN_KIND_CLIENT", "start_time_unix_nano": "5", "links": None, "later": 1}
+    [read_span] = read(holding([span])).resource_spans[0].scope_spans[0].spans
+    assert read_span == Span(name="a", kind=Span.SPAN_KIND_CLIENT, start_time_unix_nano=5)
+
+
+def test_a_number_out_of_range_is_refused_by_its_field():
+    with pytest.raises(InputError, match="startTimeUnixNano"):
+        read(holding([{"startTimeUnixNano": "-1"}]))
