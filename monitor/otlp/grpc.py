@@ -12,12 +12,12 @@ from monitor.errors import InputError
 from monitor.otlp.intake import READ_SECONDS, RETRY_SECONDS, SIGNALS, Intake, Refusal, Signal
 from monitor.otlp.wire import MOST_BODY_BYTES
 
-_MOST_READS = 8  # A message's size is known only once it is read, so few are read at a time.
+_MOST_READS = 8  # Messages read at once. gRPC tells a message's size only after reading it, so this bounds memory.
 _CODES = {code.value[0]: code for code in grpc.StatusCode}
 _OPTIONS = (
     ("grpc.max_receive_message_length", MOST_BODY_BYTES),
     ("grpc.so_reuseport", 0),  # Else a second Toolwatch would silently share the port.
-    ("grpc.http2.bdp_probe", 0),  # With the next, keeps what an unread request may buffer small.
+    ("grpc.http2.bdp_probe", 0),  # This and the next option keep the buffer of an unread request small.
     ("grpc.http2.lookahead_bytes", 32 * 1024),
     ("grpc.experimental.tcp_max_read_buffer_size", 64 * 1024),  # Else each connection keeps one as large as a request.
     ("grpc.max_connection_age_ms", 300_000),  # Senders reconnect, and so spread over replicas.
@@ -57,8 +57,8 @@ def _exporter(intake: Intake, signal: Signal, reads: asyncio.Semaphore) -> Calla
     async def export(_: AsyncIterator[bytes], context: Any) -> bytes:
         authorization = dict(context.invocation_metadata()).get("authorization", "")
         try:
-            with intake.admit(signal, "grpc", authorization) as admission:
-                response = await admission.export(await read(context))
+            with intake.admit(signal, "grpc", authorization) as reservation:
+                response = await reservation.export(await read(context))
                 return bytes(response.SerializeToString())
         except Refusal as refusal:
             context.set_code(_CODES[refusal.grpc_code])

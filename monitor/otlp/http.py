@@ -14,7 +14,7 @@ from starlette.routing import Route
 
 from monitor.errors import InputError
 from monitor.otlp.compression import Decompressor
-from monitor.otlp.intake import READ_SECONDS, RETRY_SECONDS, SIGNALS, Admission, Intake, Refusal, Signal
+from monitor.otlp.intake import READ_SECONDS, RETRY_SECONDS, SIGNALS, Intake, Refusal, Reservation, Signal
 
 _JSON, _PROTOBUF = "application/json", "application/x-protobuf"
 
@@ -33,11 +33,11 @@ def create_app(intake: Intake) -> Starlette:
 async def _export(intake: Intake, signal: Signal, request: Request) -> Response:
     media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
     try:
-        with intake.admit(signal, "http", request.headers.get("authorization", "")) as admission:
+        with intake.admit(signal, "http", request.headers.get("authorization", "")) as reservation:
             if media_type not in (_JSON, _PROTOBUF):
                 message = f"Content-Type must be {_PROTOBUF} or {_JSON}"
                 raise Refusal("malformed", message, 415, code_pb2.INVALID_ARGUMENT)
-            response = await admission.export(await _read(request, admission), is_json=media_type == _JSON)
+            response = await reservation.export(await _read(request, reservation), is_json=media_type == _JSON)
             return _reply(response, media_type)
     except Refusal as refusal:
         status = status_pb2.Status(code=refusal.grpc_code, message=str(refusal))
@@ -45,14 +45,14 @@ async def _export(intake: Intake, signal: Signal, request: Request) -> Response:
         return _reply(status, media_type, status_code=refusal.http_status, headers=headers)
 
 
-async def _read(request: Request, admission: Admission) -> bytes:
-    admission.hold(int(request.headers.get("content-length", 0)))
+async def _read(request: Request, reservation: Reservation) -> bytes:
+    reservation.hold(int(request.headers.get("content-length", 0)))
     decompressor, body = Decompressor(request.headers.get("content-encoding", "").strip().lower()), BytesIO()
     try:
         async with asyncio.timeout(READ_SECONDS):
             async for chunk in request.stream():
                 for piece in decompressor.feed(chunk):
-                    admission.hold(body.tell() + len(piece))
+                    reservation.hold(body.tell() + len(piece))
                     body.write(piece)
     except ClientDisconnect:
         raise InputError("the sender hung up before the end of the body") from None

@@ -1,4 +1,4 @@
-"""What the two receivers share: admission, the token, and the meaning of each refusal."""
+"""What the HTTP and gRPC receivers share: the token, the limits on load, and the status code of each refusal."""
 
 import hmac
 from collections.abc import Awaitable, Callable, Iterator
@@ -15,7 +15,7 @@ from monitor.metrics.receive import REQUESTS
 from monitor.otlp import decode, wire
 
 MOST_REQUESTS = 256
-MOST_BYTES_IN_FLIGHT = 16 * 2**20  # Held by other requests. A larger one still gets in when those are few.
+MOST_BYTES_IN_FLIGHT = 16 * 2**20  # A request is refused while the others together hold more than this.
 READ_SECONDS = 20  # For a body to arrive.
 RETRY_SECONDS = 1  # SDKs drop a batch at once if told to wait longer than they have left.
 
@@ -72,15 +72,15 @@ def _refusal(error: InputError | Unavailable | TimeoutError) -> Refusal:
 
 
 @dataclass
-class Admission:
-    """One request's claim on the receiver's memory."""
+class Reservation:
+    """The memory that one request may use, counted against the receiver's limit."""
 
     intake: "Intake"
     signal: Signal
     held_bytes: int = 0
 
     def hold(self, size: int) -> None:
-        """Grows the claim to `size` bytes, or refuses the request."""
+        """Grows the reservation to `size` bytes, or refuses the request."""
         if size > wire.MOST_BODY_BYTES:
             raise wire.TooLarge
         if size > self.held_bytes:
@@ -100,20 +100,22 @@ class Admission:
 
 @dataclass
 class Intake:
+    """Admission control for one process."""
+
     accept: Accept
     token: str | None = None
     requests: int = 0
     bytes_in_flight: int = 0
 
     @contextmanager
-    def admit(self, signal: Signal, transport: str, authorization: str) -> Iterator[Admission]:
-        """Brackets one request. Every failure that the sender should hear of leaves as a `Refusal`."""
-        admission = Admission(self, signal)
+    def admit(self, signal: Signal, transport: str, authorization: str) -> Iterator[Reservation]:
+        """Wraps the handling of one request: counts it, and raises each expected failure as a `Refusal`."""
+        reservation = Reservation(self, signal)
         self.requests += 1
         try:
             try:
                 self._check(authorization)
-                yield admission
+                yield reservation
             except (InputError, Unavailable, TimeoutError) as error:
                 # A traceback would keep the refused body alive until the next garbage collection.
                 raise _refusal(error.with_traceback(None)) from None
@@ -124,7 +126,7 @@ class Intake:
             REQUESTS.labels(signal.name, transport, "accepted").inc()
         finally:
             self.requests -= 1
-            self.bytes_in_flight -= admission.held_bytes
+            self.bytes_in_flight -= reservation.held_bytes
 
     def _check(self, authorization: str) -> None:
         scheme, _, token = authorization.partition(" ")

@@ -31,42 +31,48 @@ _FRAME_BYTES = 4 * 2**20
 _MOST_OWN_BYTES = 2**14  # For an attribute of the application on a link, which may be a whole object of metadata.
 
 _Origin = tuple[bytes, str] | None  # A span's resource and scope. None stands for a log record.
+# Span id, parent id, whether the parent is remote, name, start, end, failed, status message, attributes.
 _Link = tuple[bytes, bytes, bool, str, int, int, bool, str, Attributes]
+# Encoded agent records, grouped by origin, and links. Receivers of every release write this form.
 _Frame = tuple[list[tuple[_Origin, list[bytes]]], list[_Link]]
 _decode_frame = msgspec.msgpack.Decoder(_Frame).decode
 
 
-class _Share(Struct, gc=False):
+class _Trace(Struct, gc=False):
     """What one request holds of one trace."""
 
-    whole: list[tuple[_Origin, Any]] = field(default_factory=list)
+    agent_records: list[tuple[_Origin, Any]] = field(default_factory=list)
     links: list[_Link] = field(default_factory=list)
     has_root: bool = False
 
 
-class Shipment(Struct):
+class Packed(Struct):
+    """One request, ready for the spool, with counts of its spans or log records."""
+
     parcels: list[Parcel] = field(default_factory=list)
     agent_records: int = 0
     other_records: int = 0
     invalid_records: int = 0
 
 
-def pack(request: decode.Request, link_keys: frozenset[str]) -> Shipment:
-    shipment, shares = Shipment(), defaultdict[bytes, _Share](_Share)
+def pack(request: decode.Request, link_keys: frozenset[str]) -> Packed:
+    packed, traces = Packed(), defaultdict[bytes, _Trace](_Trace)
     if isinstance(request, ExportLogsServiceRequest):
-        _sort_logs(request, shares, shipment)
+        _group_logs(request, traces, packed)
     else:
-        _sort_spans(request, shares, shipment, link_keys)
+        _group_spans(request, traces, packed, link_keys)
     # Each trace gets its own copy of its resource, so a small request could grow without bound.
-    origins = (origin for share in shares.values() for origin in {origin for origin, _ in share.whole} if origin)
+    origins = (
+        origin for trace in traces.values() for origin in {origin for origin, _ in trace.agent_records} if origin
+    )
     if sum(len(resource) + len(scope) for resource, scope in origins) > MOST_BODY_BYTES:
         raise TooLarge(f"{MOST_BODY_BYTES // 2**20} MiB once each of its traces has a copy of its resource")
     compressor = zstandard.ZstdCompressor(level=1)
-    for trace_id, share in shares.items():
-        shipment.parcels.append(_parcel(trace_id, share, compressor))
-        shipment.agent_records += len(share.whole)
-        shipment.other_records += len(share.links)
-    return shipment
+    for trace_id, trace in traces.items():
+        packed.parcels.append(_parcel(trace_id, trace, compressor))
+        packed.agent_records += len(trace.agent_records)
+        packed.other_records += len(trace.links)
+    return packed
 
 
 def unpack(trace_id: str, data: bytes) -> Iterator[Span | LogRecord]:
@@ -85,10 +91,10 @@ def unpack(trace_id: str, data: bytes) -> Iterator[Span | LogRecord]:
         yield from (_span_of(link, trace_id) for link in links)
 
 
-def _sort_spans(
-    request: ExportTraceServiceRequest, shares: dict[bytes, _Share], shipment: Shipment, link_keys: frozenset[str]
+def _group_spans(
+    request: ExportTraceServiceRequest, traces: dict[bytes, _Trace], packed: Packed, link_keys: frozenset[str]
 ) -> None:
-    _limit(sum(len(scoped.spans) for of_resource in request.resource_spans for scoped in of_resource.scope_spans))
+    _check_count(sum(len(scoped.spans) for of_resource in request.resource_spans for scoped in of_resource.scope_spans))
     for of_resource in request.resource_spans:
         resource = of_resource.resource.SerializeToString()
         for scoped in of_resource.scope_spans:
@@ -96,65 +102,65 @@ def _sort_spans(
             for span in scoped.spans:
                 trace_id, span_id, parent_id = span.trace_id, span.span_id, span.parent_span_id
                 if not decode.valid_ids(trace_id, span_id, parent_id):
-                    shipment.invalid_records += 1
+                    packed.invalid_records += 1
                     continue
-                share, remote = shares[trace_id], bool(span.flags & decode.PARENT_IS_REMOTE)
+                trace, remote = traces[trace_id], bool(span.flags & decode.PARENT_IS_REMOTE)
                 is_root = remote or not any(parent_id)
-                share.has_root |= is_root
+                trace.has_root |= is_root
                 kept = {}
                 for pair in span.attributes:
                     if (key := pair.key) in dialects.ACTIVITY_KEYS:
-                        share.whole.append((origin, span))
+                        trace.agent_records.append((origin, span))
                         break
                     if key in link_keys or (is_root and may_be_own(key) and pair.ByteSize() <= _MOST_OWN_BYTES):
                         kept[key] = decode.value(pair.value)
                 else:
                     status, start, end = span.status, span.start_time_unix_nano, span.end_time_unix_nano
                     failed = status.code == decode.STATUS_ERROR
-                    share.links.append(
+                    trace.links.append(
                         (span_id, parent_id, remote, span.name, start, end, failed, status.message, kept)
                     )
 
 
-def _sort_logs(request: ExportLogsServiceRequest, shares: dict[bytes, _Share], shipment: Shipment) -> None:
+def _group_logs(request: ExportLogsServiceRequest, traces: dict[bytes, _Trace], packed: Packed) -> None:
     groups = [scoped.log_records for of_resource in request.resource_logs for scoped in of_resource.scope_logs]
-    _limit(sum(map(len, groups)))
+    _check_count(sum(map(len, groups)))
     for log in (log for group in groups for log in group):
         if not dialects.is_agent_log(decode.event_name(log)):
-            shipment.other_records += 1
+            packed.other_records += 1
         elif decode.valid_ids(log.trace_id, log.span_id):
-            shares[log.trace_id].whole.append((None, log))
+            traces[log.trace_id].agent_records.append((None, log))
         else:
-            shipment.invalid_records += 1
+            packed.invalid_records += 1
 
 
-def _limit(records: int) -> None:
+def _check_count(records: int) -> None:
     if records > MOST_RECORDS:
         raise TooLarge(f"{MOST_RECORDS:,} spans or log records")
 
 
-def _parcel(trace_id: bytes, share: _Share, compressor: zstandard.ZstdCompressor) -> Parcel:
+def _parcel(trace_id: bytes, trace: _Trace, compressor: zstandard.ZstdCompressor) -> Parcel:
     frames, raw_bytes = [], 0
-    for frame in _frames(share):
-        packed = msgspec.msgpack.encode(frame)
-        raw_bytes += len(packed)
-        if compressed := bool(frame[0]):
-            packed = compressor.compress(packed)
-        frames += [_FRAME_HEAD.pack(len(packed), compressed), packed]
-    spans = sum(origin is not None for origin, _ in share.whole)
-    return Parcel(trace_id.hex(), b"".join(frames), raw_bytes, spans, len(share.whole), share.has_root)
+    for frame in _frames(trace):
+        encoded = msgspec.msgpack.encode(frame)
+        raw_bytes += len(encoded)
+        if compressed := bool(frame[0]):  # Links alone are too small to be worth it.
+            encoded = compressor.compress(encoded)
+        frames += [_FRAME_HEAD.pack(len(encoded), compressed), encoded]
+    spans = sum(origin is not None for origin, _ in trace.agent_records)
+    return Parcel(trace_id.hex(), b"".join(frames), raw_bytes, spans, len(trace.agent_records), trace.has_root)
 
 
-def _frames(share: _Share) -> Iterator[_Frame]:
+def _frames(trace: _Trace) -> Iterator[_Frame]:
     """Frames are kept small so that a large trace is never copied whole."""
     groups, size = defaultdict[_Origin, list[bytes]](list), 0
-    for origin, message in share.whole:
+    for origin, message in trace.agent_records:
         if size > _FRAME_BYTES:
             yield list(groups.items()), []
             groups, size = defaultdict(list), 0
         groups[origin].append(encoded := message.SerializeToString())
         size += len(encoded)
-    yield list(groups.items()), share.links
+    yield list(groups.items()), trace.links
 
 
 def _span_of(link: _Link, trace_id: str) -> Span:

@@ -111,7 +111,7 @@ def _merge(document: Any, message: _Message, depth: int) -> _Message:
 
 
 def _explain(error: BaseException) -> str:
-    """Protobuf wraps the cause once for each field that it lies in."""
+    """Protobuf wraps an error once for each enclosing field. This gives the cause, and then the fields as a path."""
     fields = []
     while error.__cause__ and (wrapper := _WRAPPER.match(str(error))):
         fields.append(wrapper["field"])
@@ -121,7 +121,7 @@ def _explain(error: BaseException) -> str:
 
 
 def _ids_to_base64(node: dict[str, Any]) -> None:
-    """OTLP writes ids as hex, where protobuf's own JSON has base64. A bad id spoils its span, not the request."""
+    """OTLP writes ids as hex, where protobuf's own JSON has base64. A bad id rejects only its own span."""
     for name in node.keys() & _ID_FIELDS:
         try:
             node[name] = base64.b64encode(bytes.fromhex(node[name] or "")).decode()

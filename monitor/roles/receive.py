@@ -34,26 +34,26 @@ class Receiver:
     async def accept(self, parse: Callable[[], decode.Request], size: int) -> tuple[int, str]:
         """Returns how many records were rejected for good, and why."""
 
-        def pack() -> tuple[parcels.Shipment, bool]:
+        def pack() -> tuple[parcels.Packed, bool]:
             request = parse()
             return parcels.pack(request, self._link_keys), isinstance(request, ExportLogsServiceRequest)
 
         inline = size <= _INLINE_BYTES
-        shipment, is_logs = pack() if inline else await asyncio.wrap_future(self._parser.submit(pack))
-        sealed = await self._spool_all(shipment) if shipment.parcels else 0
-        RECEIVED.labels("log" if is_logs else "agent").inc(shipment.agent_records)
-        RECEIVED.labels("other_log" if is_logs else "other").inc(shipment.other_records)
-        if shipment.invalid_records:
-            DROPPED.labels("invalid_id").inc(shipment.invalid_records)
-        if shipment.parcels and not self._has_seen_spans:
-            self._greet(shipment)
-        causes = [(count, why) for count, why in ((shipment.invalid_records, _BAD_IDS), (sealed, _SEALED)) if count]
+        packed, is_logs = pack() if inline else await asyncio.wrap_future(self._parser.submit(pack))
+        sealed = await self._spool_all(packed) if packed.parcels else 0
+        RECEIVED.labels("log" if is_logs else "agent").inc(packed.agent_records)
+        RECEIVED.labels("other_log" if is_logs else "other").inc(packed.other_records)
+        if packed.invalid_records:
+            DROPPED.labels("invalid_id").inc(packed.invalid_records)
+        if packed.parcels and not self._has_seen_spans:
+            self._log_first_spans(packed)
+        causes = [(count, why) for count, why in ((packed.invalid_records, _BAD_IDS), (sealed, _SEALED)) if count]
         return sum(count for count, _ in causes), "; ".join(f"{count} {why}" for count, why in causes)
 
-    async def _spool_all(self, shipment: parcels.Shipment) -> int:
+    async def _spool_all(self, packed: parcels.Packed) -> int:
         try:
             with outages():
-                of_sealed_traces, left_out = await self._spool.add(shipment.parcels)
+                of_sealed_traces, left_out = await self._spool.add(packed.parcels)
         except Unavailable as error:
             if self._refusing != error.reason:
                 _log.error("refusing requests; senders will retry", why=str(error))
@@ -68,9 +68,9 @@ class Receiver:
             DROPPED.labels("sealed").inc(sealed)
         return sealed
 
-    def _greet(self, shipment: parcels.Shipment) -> None:
+    def _log_first_spans(self, packed: parcels.Packed) -> None:
         self._has_seen_spans = True
-        if shipment.agent_records:
+        if packed.agent_records:
             _log.info("receiving agent spans")
         else:
             _log.warning("spans arrive, but so far with no agent activity", fix=fixes.NO_ACTIVITY)
