@@ -23,6 +23,7 @@ from monitor.dialects import (
     openllmetry,
     pydantic_ai,
     strands,
+    unknown,
     vercel,
 )
 from monitor.dialects.reading import Reading
@@ -37,7 +38,7 @@ _FRAMEWORKS = (pydantic_ai, adk, strands, openai_agents, openlit)
 
 _READERS: dict[str, Callable[[Span], Step | None]] = {key: each.read for each in _CONVENTIONS for key in each.KEYS}
 
-ACTIVITY_KEYS = frozenset(_READERS)
+ACTIVITY_KEYS = frozenset((*_READERS, *unknown.KEYS))
 """A span with any of these attributes is needed whole. Of any other, a link is enough."""
 
 

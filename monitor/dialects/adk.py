@@ -8,6 +8,7 @@ from monitor.trajectory import Json
 
 KEYS = ("gcp.vertex.agent.llm_request",)
 SCOPE = "gcp.vertex.agent"
+MERGED_CALLS = ("(merged tools)", "(merged)")  # Names of a span that sums up parallel calls, which have their own.
 
 
 def read(span: Span) -> Step | None:
@@ -41,7 +42,7 @@ def refine(step: Step) -> Step | None:
     if step.kind == "model" and step.inputs is not None:
         _clean_history(step)
     elif step.kind == "tool":
-        if step.name in ("(merged tools)", "(merged)"):  # A summary of parallel calls that have their own spans.
+        if step.name in MERGED_CALLS:
             return None
         if step.name == "transfer_to_agent":
             step.kind, step.agent = "handoff", label(mapping(step.args).get("agent_name"))

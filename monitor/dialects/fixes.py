@@ -2,6 +2,7 @@
 
 _CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 _LATEST = "OTEL_SEMCONV_STABILITY_OPT_IN=gen_ai_latest_experimental"
+_TEMPO_LIMIT = 2048  # Bytes; its default.
 _TRACELOOP = "Set TRACELOOP_TRACE_CONTENT=true."
 _VERCEL = "Leave recordInputs and recordOutputs on in the call's telemetry options."
 
@@ -40,7 +41,9 @@ _DEFINITIONS = {
     "openinference": "Instrument the model client too, and unset any OPENINFERENCE_HIDE_* variable.",
 }
 
-LENGTH_LIMIT = "Raise or unset OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT and OTEL_SPAN_ATTRIBUTE_VALUE_LENGTH_LIMIT."
+UNKNOWN_CONVENTION = (
+    "Record them under OpenTelemetry's GenAI names, or rename them in a Collector; docs/agents.md lists the names."
+)
 COUNT_LIMIT = "Set OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT=10000; the default is 128."
 LOST_SPANS = "Export every span of a trace: sample whole traces, flush at exit, and raise OTEL_BSP_MAX_QUEUE_SIZE."
 LONE_SPAN = (
@@ -48,6 +51,13 @@ LONE_SPAN = (
     "If the framework is instrumented as well as its model client, turn the client's instrumentor off."
 )
 NO_ACTIVITY = "Instrument the agent's framework or its model client; docs/agents.md has the lines for each."
+
+
+def for_length_limit(limit: int) -> str:
+    in_sdk = "OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT and OTEL_SPAN_ATTRIBUTE_VALUE_LENGTH_LIMIT"
+    if limit == _TEMPO_LIMIT:
+        return f"If the spans came through Tempo, raise its max_attribute_bytes. Otherwise raise or unset {in_sdk}."
+    return f"Raise or unset {in_sdk}."
 
 
 def for_content(scope: str) -> str:

@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from monitor.dialects.genai import is_response_id
+from monitor.dialects.shapes import Request, arguments
 from monitor.dialects.values import first, label, loosely, text
+from monitor.errors import InputError
 from monitor.patterns import compile_pattern
 from monitor.settings import Settings
 from monitor.span import Attributes
@@ -31,6 +33,8 @@ class Reading:
     version_attributes: Sequence[str] = ()
     conversation_attributes: Sequence[str] = ()
     tool_error_pattern: str | None = None
+    dispatch_tools: Sequence[str] = ()
+    dispatchers: dict[str, list[str]] = field(init=False, repr=False, compare=False)  # Their arguments' names, by tool.
     keys: frozenset[str] = field(init=False, repr=False, compare=False)
     _failure: Any = field(init=False, repr=False, compare=False)
 
@@ -38,6 +42,7 @@ class Reading:
         own = (*self.agent_attributes, *self.version_attributes, *self.conversation_attributes)
         keys = frozenset((*own, *CONVERSATION, *VERSION, *USER, TASK, SUCCESS, STATE))
         object.__setattr__(self, "keys", keys)
+        object.__setattr__(self, "dispatchers", dict(map(_dispatcher, self.dispatch_tools)))
         pattern = self.tool_error_pattern
         object.__setattr__(self, "_failure", compile_pattern("--tool-error-pattern", pattern) if pattern else None)
 
@@ -50,6 +55,17 @@ class Reading:
         """Whether a result's text, or its compact JSON, matches the user's pattern."""
         return self._failure is not None and result is not None and self._failure.search(text(result)) is not None
 
+    def dispatched(self, tool: str | None, args: Json) -> Request | None:
+        """The inner call, if this is a call of a dispatching tool that names one."""
+        if tool not in self.dispatchers or not isinstance(args, dict):
+            return None
+        name_key, *args_key = self.dispatchers[tool]
+        inner = args.get(name_key)
+        if not inner or not isinstance(inner, str):
+            return None
+        given = args.get(args_key[0]) if args_key else {key: item for key, item in args.items() if key != name_key}
+        return Request(inner, None, *arguments({} if given is None else given))
+
     def facts(self, holders: Iterable[Attributes]) -> Attributes:
         """The attributes that describe a run, each from the first holder that has it."""
         found: Attributes = {}
@@ -58,6 +74,16 @@ class Reading:
                 if key not in found and attributes[key] != "" and not is_response_id(attributes[key]):
                     found[key] = attributes[key]
         return found
+
+
+def _dispatcher(setting: str) -> tuple[str, list[str]]:
+    tool, *keys = words = [word.strip() for word in setting.split(":")]
+    if len(keys) not in (1, 2) or not all(words):
+        raise InputError(
+            f"--dispatch-tool is {setting[:80]!r}; give the tool, the argument that names the inner tool, "
+            "and any argument that holds its arguments, as in execute_tool:name:params"
+        )
+    return tool, keys
 
 
 def named(facts: Attributes, keys: Sequence[str]) -> str | None:

@@ -10,7 +10,7 @@ from msgspec import Struct, structs
 from monitor.dialects import Reading, attributes, definitions, shapes
 from monitor.dialects.values import mapping, sequence, text, tidy
 from monitor.errors import InputError
-from monitor.rebuild import transcript
+from monitor.rebuild import transcript, with_inner_tools
 from monitor.trajectory import (
     Answer,
     Call,
@@ -122,7 +122,7 @@ def from_document(document: dict[str, Json], run_id: str = "run", reading: Readi
         reference=None if run.reference is None else expected_calls(run.reference, "reference"),
         **given,
     )
-    return _with_hosted_tools(record, run)
+    return with_inner_tools(_with_hosted_tools(record, run), reading)
 
 
 def expected_calls(calls: list[dict[str, Json]], place: str) -> tuple[ExpectedCall, ...]:

@@ -1,15 +1,21 @@
 """What a run's telemetry lacks, which checks that disables, and the setting that brings it back."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from monitor.dialects import Step, fixes
+from monitor.dialects.unknown import unread_content
 from monitor.dialects.values import is_cut, text
+from monitor.rebuild.order import is_misplaced
 from monitor.rebuild.runs import ACTIVE, Run
 from monitor.rebuild.story import Story
+from monitor.rebuild.timeline import Draft
 from monitor.trajectory import Call, Gap, Trajectory
 
 GROUNDING = ("ungrounded_argument",)
 NEED_ARGUMENTS = ("invalid_arguments", "repeated_call", *GROUNDING)
+
+_NO_CONTENT = "The spans have no messages, arguments or results."
 
 
 def gaps(run: Run, steps: list[Step], story: Story, record: Trajectory, tools_listed: bool) -> Iterator[Gap]:
@@ -17,6 +23,15 @@ def gaps(run: Run, steps: list[Step], story: Story, record: Trajectory, tools_li
     scope = (story.models or active)[0].span.scope
     damage = list(_damage(run, steps, story))
     yield from damage
+    if run.possible_calls and (gap := _unread_calls(run, story)):
+        yield gap
+    if any(map(is_misplaced, run.nodes)) and _has_unpaired_request(story):
+        yield Gap(
+            kind="clock_skew",
+            message="The spans' clocks disagree, and their messages do not settle the order. A call may be here twice.",
+            fix="Synchronise the clocks of the hosts that send this agent's spans.",
+            disables=("repeated_call", *GROUNDING, "rules"),
+        )
     if gap := _missing_content(story, record, active, scope, explained=bool(damage)):
         yield gap
     if record.calls and (gap := _missing_definitions(run, record, tools_listed, scope)):
@@ -68,7 +83,7 @@ def _damage(run: Run, steps: list[Step], story: Story) -> Iterator[Gap]:
         yield Gap(
             kind="truncated",
             message=f"Values in {_spans(len(cut))} are cut to {run.length_limit} characters.",
-            fix=fixes.LENGTH_LIMIT,
+            fix=fixes.for_length_limit(run.length_limit),
             disables=GROUNDING,
             hides_calls=any(id(step) in unheard for step in cut),
         )
@@ -92,6 +107,32 @@ def _damage(run: Run, steps: list[Step], story: Story) -> Iterator[Gap]:
         )
 
 
+def _has_unpaired_request(story: Story) -> bool:
+    """A request with no outcome, or with no span where others have one. Its span may stand as a call of its own."""
+    drafts = [line for line in story.lines if isinstance(line, Draft) and not line.paused and not line.handoff]
+    traced = any(draft.ran for draft in drafts)
+    return any(draft.is_open or (traced and not draft.ran) for draft in drafts)
+
+
+def _unread_calls(run: Run, story: Story) -> Gap | None:
+    """Spans of no known kind matter only if they suggest more calls of a tool than the run has."""
+    known = Counter(line.tool for line in story.lines if isinstance(line, Draft))
+    known.update(node.step.name for node in run.nodes if node.step.name and node.step.name in node.step.answer_tools)
+    # One call may have several such spans, as for its permission check and its execution.
+    suggested = Counter((call.tool, call.span.name) for call in run.possible_calls)
+    unread = [call for call in run.possible_calls if suggested[call.tool, call.span.name] > known[call.tool]]
+    if not unread:
+        return None
+    span, tool, attribute = unread[0]
+    return Gap(
+        kind="unreadable_span",
+        message=f"Span {span.span_id} is of no known kind, but its {attribute} suggests a call of {tool[:60]!r}.",
+        fix=fixes.UNKNOWN_CONVENTION,
+        disables=GROUNDING,
+        hides_calls=True,
+    )
+
+
 def _was_cut(step: Step) -> bool:
     holders = (step.span.attributes, *(event.attributes for event in step.span.events))
     return any(is_cut(value) for attributes in holders for value in attributes.values())
@@ -104,10 +145,11 @@ def _missing_content(story: Story, record: Trajectory, active: list[Step], scope
     hidden = story.fruitless or (bool(story.unheard) and no_tool_spans)
     spoken = any(message.text for message in record.messages if message.kind != "handoff")
     if not spoken and argless == len(calls) and all(call.result is None for call in calls):
+        unread = "" if explained else _unread_attributes(active)
         return Gap(
             kind="no_content",
-            message="The spans have no messages, arguments or results.",
-            fix=None if explained else fixes.for_content(scope),
+            message=f"No messages, arguments or results were read.{unread}" if unread else _NO_CONTENT,
+            fix=None if explained else fixes.UNKNOWN_CONVENTION if unread else fixes.for_content(scope),
             disables=(*NEED_ARGUMENTS, "judge"),
             hides_calls=hidden,
         )
@@ -122,14 +164,20 @@ def _missing_content(story: Story, record: Trajectory, active: list[Step], scope
     }
     if not any(lacking.values()):
         return None
-    fix = fixes.for_content(scope)
+    unread, fix = _unread_attributes(active), fixes.for_content(scope)
     return Gap(
         kind="partial_content",
-        message=f"The spans lack {', and '.join(what for what, lacks in lacking.items() if lacks)}.",
-        fix=fix if story.models else f"Instrument the model client too. {fix}",
+        message=f"The spans lack {', and '.join(what for what, lacks in lacking.items() if lacks)}.{unread}",
+        fix=fixes.UNKNOWN_CONVENTION if unread else fix if story.models else f"Instrument the model client too. {fix}",
         disables=NEED_ARGUMENTS if calls and argless == len(calls) else GROUNDING,
         hides_calls=hidden,
     )
+
+
+def _unread_attributes(steps: list[Step]) -> str:
+    """A sentence, if content seems to be on, under names that no dialect knows."""
+    keys = sorted({text(key)[:80] for step in steps if step.kind != "handoff" for key in unread_content(step)})
+    return f" These attributes may hold content, in a form that is not known: {', '.join(keys[:8])}." if keys else ""
 
 
 def _lacks_result(call: Call, last_step: int) -> bool:
@@ -146,7 +194,7 @@ def _missing_definitions(run: Run, record: Trajectory, listed: bool, scope: str)
     return Gap(
         kind="no_tool_definitions",
         message="The tools' parameters are not in the spans." if listed else "The spans do not list all tools offered.",
-        fix=fixes.LENGTH_LIMIT if run.length_limit else fixes.for_definitions(scope),
+        fix=fixes.for_length_limit(run.length_limit) if run.length_limit else fixes.for_definitions(scope),
         disables=(*(() if listed else ("unknown_tool",)), *(("invalid_arguments",) if blind else ())),
     )
 

@@ -13,12 +13,13 @@ from monitor.dialects.shapes import Text
 from monitor.dialects.step import Failure, failure
 from monitor.dialects.values import is_cut, label, structured, text
 from monitor.rebuild.attributes import attribute_holders
+from monitor.rebuild.dispatching import with_inner_tools
 from monitor.rebuild.gaps import gaps
 from monitor.rebuild.history import closing_words
 from monitor.rebuild.offered import offered
 from monitor.rebuild.repeats import without_repeats
 from monitor.rebuild.runs import ACTIVE, Run
-from monitor.rebuild.story import LONGEST_NAME, Story
+from monitor.rebuild.story import LONGEST_NAME, Story, tell
 from monitor.rebuild.timeline import finish
 from monitor.span import Attributes
 from monitor.trajectory import Call, Context, Tool, Trajectory, timestamp
@@ -28,8 +29,8 @@ _TRUTHS = {"true": True, "1": True, "1.0": True, "false": False, "0": False, "0.
 
 def rebuild(run: Run, reading: Reading) -> Trajectory:
     """The run's trajectory, not yet scored or redacted."""
-    nodes = without_repeats(run.nodes)
-    story = Story(nodes)
+    nodes = without_repeats(run.nodes, reading)
+    story = tell(nodes)
     head, resource = run.spans[0], nodes[0].step.span.resource
     facts = reading.facts(_holders(run, story))
     agent = named(facts, reading.agent_attributes) or _agent(story) or label(resource.get("service.name")) or "unknown"
@@ -70,7 +71,7 @@ def rebuild(run: Run, reading: Reading) -> Trajectory:
         state=None if is_cut(state := facts.get(STATE)) else structured(state),
     )
     found = tuple(gaps(run, [node.step for node in nodes], story, record, listed))
-    return structs.replace(record, gaps=found) if found else record
+    return with_inner_tools(structs.replace(record, gaps=found) if found else record, reading)
 
 
 def _doubt_refused(calls: tuple[Call, ...], tools: tuple[Tool, ...] | None) -> tuple[Call, ...]:

@@ -1,6 +1,7 @@
 """One model call or tool call, told by several spans: nested wrappers, MCP's transport, doubled instrumentation."""
 
-from monitor.dialects import Step
+from monitor.dialects import Reading, Step
+from monitor.dialects.shapes import Item, Request, Text
 from monitor.dialects.step import failure
 from monitor.rebuild import history
 from monitor.rebuild.runs import MOST_AT_ONCE, Node
@@ -8,14 +9,14 @@ from monitor.rebuild.runs import MOST_AT_ONCE, Node
 SLACK_NS = 2_000_000  # Two instrumentations do not read the clock at the same instant.
 
 
-def without_repeats(nodes: list[Node]) -> list[Node]:
+def without_repeats(nodes: list[Node], reading: Reading) -> list[Node]:
     """One node for each step, holding what all its spans say."""
     kept: dict[Node | None, Node] = {}
     answered: set[Node] = set()
     found = []
     for node in nodes:
         step, above = node.step, kept.get(node.above)
-        if above and above.step.kind == step.kind and _is_inner_copy(above.step, step):
+        if above and above.step.kind == step.kind and _is_inner_copy(above.step, step, reading):
             if step.outputs is None or above not in answered:
                 if step.outputs is not None:
                     answered.add(above)
@@ -28,9 +29,11 @@ def without_repeats(nodes: list[Node]) -> list[Node]:
     return _without_twins(found) if len(scopes) > 1 else found
 
 
-def _is_inner_copy(outer: Step, inner: Step) -> bool:
+def _is_inner_copy(outer: Step, inner: Step, reading: Reading) -> bool:
     if inner.kind != "tool":
         return inner.kind == "model"
+    if (reached := reading.dispatched(outer.name, outer.args)) and reached.tool == inner.name:
+        return True
     if outer.call_id and inner.call_id:
         return outer.call_id == inner.call_id
     if inner.transport:  # Clients may put the server's name before the tool's.
@@ -85,4 +88,19 @@ def are_twins(outer: Step, inner: Step) -> bool:
         return within and same and _agree(outer.args, inner.args)
     if outer.outputs is None or inner.outputs is None:
         return within
-    return history.items(history.outputs(outer)) == history.items(history.outputs(inner))
+    return _same_output(history.items(history.outputs(outer)), history.items(history.outputs(inner)))
+
+
+def _same_output(one: list[Item], other: list[Item]) -> bool:
+    """The same calls, or else the same words. One may leave out ids, arguments, or the words beside calls."""
+    calls, other_calls = ([item for item in said if isinstance(item, Request)] for said in (one, other))
+    if not calls and not other_calls:
+        return _words(one) == _words(other)
+    return len(calls) == len(other_calls) and all(
+        call.tool == twin.tool and _agree(call.id, twin.id) and _agree(call.args or None, twin.args or None)
+        for call, twin in zip(calls, other_calls, strict=True)
+    )
+
+
+def _words(said: list[Item]) -> str:
+    return "".join("".join(item.text.split()) for item in said if isinstance(item, Text))

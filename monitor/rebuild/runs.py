@@ -7,6 +7,7 @@ from msgspec import Struct, field
 
 from monitor import dialects
 from monitor.dialects import Reading, Step
+from monitor.dialects.unknown import PossibleCall, possible_calls
 from monitor.rebuild.limits import mark_cut_values
 from monitor.span import Span
 
@@ -33,6 +34,7 @@ class Run(Struct, kw_only=True, eq=False):
     nodes: list[Node] = field(default_factory=list)  # Each after the one above it.
     orphans: int = 0  # Subtrees whose parent never came.
     length_limit: int | None = None
+    possible_calls: list[PossibleCall] = field(default_factory=list)  # In spans of no known kind.
     joined_traces: list[str] = field(default_factory=list)  # Other traces that repeat some of its steps.
 
 
@@ -72,13 +74,24 @@ def split_runs(spans: Sequence[Span], reading: Reading) -> list[Run]:
     for run in runs:
         run.ancestors = _ancestors(run.spans[0], by_id)
         run.length_limit = limit
+    if runs and len(steps) < len(whole):
+        _share_out([call for span in whole if span.span_id not in steps for call in possible_calls(span)], runs)
     return runs
+
+
+def _share_out(calls: list[PossibleCall], runs: list[Run]) -> None:
+    """Gives each to the run that its span is in, or else to the last that had begun."""
+    owners = {span.span_id: run for run in runs for span in run.spans} if calls else {}
+    for call in calls:
+        begun = bisect_right(runs, call.span.start_ns, key=_start)
+        owners.get(call.span.span_id, runs[max(0, begun - 1)]).possible_calls.append(call)
 
 
 def absorb(run: Run, piece: Run) -> None:
     run.spans += piece.spans
     run.nodes += piece.nodes
     run.orphans += piece.orphans
+    run.possible_calls += piece.possible_calls
 
 
 def service(node: Node) -> object:

@@ -11,7 +11,7 @@ from monitor.dialects import Step
 from monitor.dialects.shapes import Extras, Item, Reply, Request, Text, structured_answer
 from monitor.dialects.step import is_paused
 from monitor.dialects.values import mapping, text
-from monitor.rebuild import history
+from monitor.rebuild import history, order
 from monitor.rebuild.runs import ACTIVE, Node
 from monitor.rebuild.timeline import Draft, Line, Pairing, final_answer, retell
 from monitor.trajectory import Message
@@ -56,37 +56,24 @@ class Story:
         self.models: list[Step] = []
         self.unheard: list[Step] = []  # Model calls whose output is nowhere on the wire.
         self.lost = 0  # Model calls with no span, known from the history of a later one.
+        self.rewinds = 0  # Model calls with a shorter history than their agent's call before.
         self.resumed = False  # The first model call is given results of calls that no span of this run made.
         self.fruitless = False  # An unheard model call led to another, with no call seen in between.
-        self._unasked: list[Draft] = []
 
         lanes: dict[Node | None, Lane] = {None: self.main}
-        for node in _in_time(nodes):
+        for node in nodes:
             lane = lanes[node.above]
             if lane is self.main and not _is_guardrail(node):
                 self.own.append(node)
             lanes[node] = self._tell(node, lane) or lane
-        if self._unasked:
-            self._pair_out_of_order()
         if unrun := self.main.pairing.unrun():
             self._account_for(unrun)
 
-    def _pair_out_of_order(self) -> None:
-        """Clocks that tie or disagree can part a span from its request. An id that only one request has joins them."""
-        asked: dict[tuple[Draft | None, str, str], list[Draft]] = {}
-        for line in self.lines:
-            if isinstance(line, Draft) and line.request and line.request.id:
-                asked.setdefault((line.parent, line.tool, line.request.id), []).append(line)
-        moved: dict[Draft, Draft] = {}
-        for draft in self._unasked:
-            twins = asked.get((draft.parent, draft.tool, draft.id or ""), [])
-            if len(twins) == 1 and (twin := twins[0]).ran is None and draft.request is None:
-                twin.ran, twin.reply, moved[draft] = draft.ran, twin.reply or draft.reply, twin
-        if moved:
-            self.lines = [line for line in self.lines if isinstance(line, Message) or line not in moved]
-            for line in self.lines:
-                if isinstance(line, Draft) and line.parent:
-                    line.parent = moved.get(line.parent, line.parent)
+    def loose_ends(self) -> int:
+        """How much is unexplained: calls that nobody asked for, requests with no outcome, and histories out of step."""
+        drafts = (line for line in self.lines if isinstance(line, Draft))
+        unpaired = sum(draft.request is None or draft.is_open for draft in drafts)
+        return unpaired + self.lost + self.resumed + self.rewinds
 
     def _account_for(self, unrun: list[Draft]) -> None:
         """The last requests were never run: the run may be waiting for a person, or one may be its answer."""
@@ -196,6 +183,7 @@ class Story:
             return
         messages = history.inputs(turn.step)
         turn.history_length = len(messages or ())
+        self.rewinds += before is not None and 0 < turn.history_length < before.history_length
         spoke, news = history.tail(messages, extras := Extras())
         turn.step.note(extras, hides_calls=True)
         replies = [item for item in news if isinstance(item, Reply)]
@@ -295,8 +283,6 @@ class Story:
             number = lane.last.number if lane.last else None
             self.lines.append(draft := Draft(tool, None, node.agent, number, lane.parent, step))
             lane.pairing.unasked(draft)
-            if step.call_id:
-                self._unasked.append(draft)
         return Lane(draft) if node.holds_steps else None
 
     def _handoff(self, node: Node, lane: Lane) -> None:
@@ -312,14 +298,22 @@ class Story:
                 self._say("handoff", target, node.agent)
 
 
-def _in_time(nodes: list[Node]) -> list[Node]:
-    """The nodes by time, each now knowing its agent and what lies beneath it."""
+def tell(nodes: list[Node]) -> Story:
+    """The story in the order of the clocks, or in the order that the messages imply if that explains as much."""
+    _annotate(nodes)
+    story = Story(timed := order.by_time(nodes))
+    if story.loose_ends() and len(nodes) > 1 and (caused := order.by_cause(timed)) != timed:
+        return min(Story(caused), story, key=Story.loose_ends)
+    return story
+
+
+def _annotate(nodes: list[Node]) -> None:
+    """Gives each node its agent, and what lies beneath it."""
     for node in reversed(nodes):
         if above := node.above:
             above.holds_steps = True
             above.busy = above.busy or node.busy or node.step.kind in ACTIVE
             above.last_model = above.last_model or (node.step if node.step.kind == "model" else node.last_model)
-    order: dict[Node | None, tuple[int, int]] = {None: (0, 0)}
     for node in nodes:
         step, above = node.step, node.above
         node.agent = (step.agent if step.kind != "handoff" else None) or (above.agent if above else None)
@@ -327,9 +321,6 @@ def _in_time(nodes: list[Node]) -> list[Node]:
             node.agent = step.agent or step.name or above.step.name
         node.agent = node.agent and node.agent[:LONGEST_NAME]
         node.solo = step.solo or (above is not None and above.solo and step.kind != "tool")
-        # Never before the step above it, whatever another machine's clock says.
-        order[node] = max(order[above], (step.span.start_ns, step.span.end_ns if step.kind in ACTIVE else 0))
-    return sorted(nodes, key=order.__getitem__)
 
 
 def _is_guardrail(node: Node) -> bool:

@@ -16,7 +16,7 @@ from monitor.otlp import decode, wire
 from monitor.rebuild import rebuild_all
 from monitor.scoring import score
 from monitor.span import LogRecord, Span
-from tests.support.spans import PLAIN, cut_to
+from tests.support.spans import MS, PLAIN, cut_to, moved
 
 
 @pytest.fixture(scope="module")
@@ -90,6 +90,23 @@ def test_a_length_limit_never_flags_a_run_or_silently_hides_a_call(captures, lim
             calls, calls_left = (sum(len(run.calls) for run in runs) for runs in (whole, cut))
             assert flags(cut) <= flags(whole), folder
             assert calls_left == calls or (calls_left < calls and any(run.hides_calls for run in cut)), folder
+
+
+def test_moving_any_spans_clock_gives_the_same_calls_or_a_new_gap(captures):
+    def calls(runs):
+        return sorted(repr((call.tool, call.args)) for run in runs for call in run.calls)
+
+    def gaps(runs):
+        return {gap.kind for run in runs for gap in run.gaps}
+
+    chance = random.Random(0)
+    for folder, records in captures.items():
+        whole = rebuild_all(records, PLAIN)
+        for at, span in enumerate(records):
+            if isinstance(span, Span):
+                shift = chance.randint(-5000, 5000) * MS
+                runs = rebuild_all([*records[:at], moved(span, shift), *records[at + 1 :]], PLAIN)
+                assert calls(runs) == calls(whole) or gaps(runs) - gaps(whole), (folder, span.name, shift)
 
 
 @pytest.mark.parametrize("name", ["jaeger.json", "tempo.json"])

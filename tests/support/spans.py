@@ -92,6 +92,11 @@ def cut_to(limit, span):
     return structs.replace(span, attributes=cut(span.attributes), events=events)
 
 
+def moved(span, shift_ns):
+    """The span as a host with a wrong clock would have sent it."""
+    return structs.replace(span, start_ns=span.start_ns + shift_ns, end_ns=span.end_ns + shift_ns)
+
+
 def event(name, attributes=None, body=None):
     return Event(name=name, attributes=encoded(attributes or {}), body=body)
 

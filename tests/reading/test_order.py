@@ -1,0 +1,83 @@
+"""One call is one call, whatever the clocks say and however many instrumentations record it."""
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from monitor.rebuild import rebuild_all
+from tests.support.conventions import CONVENTIONS
+from tests.support.spans import MS, PLAIN, Trace, ask, assistant, moved, reply, user
+
+
+def loop(cities, *, ids, tool_spans):
+    """A step a second, so that a moved span stays inside the agent's."""
+    trace = Trace()
+    top, history = trace.agent(), [user("Rain?")]
+    for step, city in enumerate(cities):
+        call_id = {"unique": f"c{step}", "reused": "c", "none": None}[ids]
+        request = ask("forecast", call_id, {"city": city})
+        trace.chat(top, history, request, tools=["forecast"], at=10_000 + 1000 * step)
+        if tool_spans:
+            trace.tool(top, "forecast", call_id, {"city": city}, f"Dry in {city}", at=10_500 + 1000 * step)
+        history = [*history, assistant(request), reply(call_id, f"Dry in {city}")]
+    trace.chat(top, history, "No.", tools=["forecast"], at=10_000 + 1000 * len(cities))
+    return trace
+
+
+def summary(run):
+    return [(c.tool, c.args, c.result, c.status) for c in run.calls], run.user_messages, run.answer, run.gaps
+
+
+loops = st.builds(
+    loop,
+    st.lists(st.sampled_from(["Oslo", "Bergen", "Bodø"]), min_size=1, max_size=4),
+    ids=st.sampled_from(["unique", "reused", "none"]),
+    tool_spans=st.booleans(),
+)
+
+
+@settings(max_examples=600)
+@given(loops | st.sampled_from(list(CONVENTIONS.values())).map(lambda build: build()), st.data())
+def test_moving_any_spans_clock_by_up_to_five_seconds_changes_nothing(trace, data):
+    spans = list(trace.spans)
+    at = data.draw(st.integers(0, len(spans) - 1))
+    spans[at] = moved(spans[at], data.draw(st.integers(-50, 50)) * 100 * MS)
+
+    (run,) = rebuild_all(spans, PLAIN)
+    shows_order = trace.scope != "opentelemetry.instrumentation.openai_agents"  # Its inputs are all alike.
+    compared = slice(None if shows_order else 1)
+    assert summary(run)[compared] == summary(trace.run())[compared]
+
+
+def test_a_call_that_wrong_clocks_may_have_doubled_is_a_gap_that_disables_rules():
+    trace = Trace()
+    top = trace.agent(at=5000)
+    trace.chat(top, [user("Hi")], ask("refund", "c1", {"order": 1}), tools=["refund"], at=5010)
+    trace.tool(top, "refund", "other", {"order": 1, "retry": False}, "done", at=3000)
+    trace.tool(top, "refund", "c2", {"order": 2}, "done", at=5020)
+
+    run = trace.run()
+    assert len(run.calls) == 3
+    assert run.disables("rules").kind == "clock_skew"
+
+
+@pytest.mark.parametrize("outer", [[ask("f", None, {"a": 1})], ["One moment.", ask("f", "c1", {})]])
+def test_two_instrumentations_under_different_parents_record_one_call(outer):
+    trace = Trace()
+    main = trace.add("main")
+    top = trace.agent(parent=main, ms=1000)
+    trace.chat(top, [user("Hi")], *outer, at=100, ms=50)
+    trace.chat(main, [user("Hi")], ask("f", "c1", {"a": 1}), at=101, ms=48, scope="client")
+    trace.tool(top, "f", None, {"a": 1}, "done", at=200)
+
+    run = trace.run()
+    assert [(call.tool, call.args, call.status) for call in run.calls] == [("f", {"a": 1}, "ok")]
+
+
+def test_overlapping_model_calls_that_ask_for_different_calls_both_count():
+    trace = Trace()
+    top = trace.agent()
+    trace.chat(top, [user("Hi")], ask("f", "c1", {"a": 1}), at=100, ms=50)
+    trace.chat(top, [user("Hi")], ask("f", "c2", {"a": 1}), at=101, ms=48, scope="client")
+
+    assert [call.id for call in trace.run().calls] == ["c1", "c2"]
