@@ -11,12 +11,13 @@ import click
 from click.core import ParameterSource
 
 from monitor import demo
-from monitor.cli import logs, options
+from monitor.cli import options
 from monitor.demo import judge
 from monitor.demo.traffic import Traffic
 from monitor.errors import InputError
 from monitor.judge.model import Model
 from monitor.roles.serve import serve
+from monitor.runtime import logs
 from monitor.settings import Settings
 from monitor.trajectory import Json
 

@@ -1,7 +1,8 @@
 import click
 
-from monitor.cli import logs, options
+from monitor.cli import options
 from monitor.roles.serve import serve
+from monitor.runtime import logs
 from monitor.settings import Settings
 
 

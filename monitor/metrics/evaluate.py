@@ -28,6 +28,7 @@ SPOOL_BYTES = Gauge("toolwatch_spool_bytes", "Bytes of spans that wait in Redis.
 SPOOL_LIMIT = Gauge("toolwatch_spool_limit_bytes", "Spool size at which receivers refuse.")
 OVERDUE = Gauge("toolwatch_spool_overdue_traces", "Traces that are due and not yet taken by an evaluator.")
 LAG = Gauge("toolwatch_spool_lag_seconds", "How long the oldest of those has been due.")
+MAY_EVICT = Gauge("toolwatch_redis_may_evict", "1 while Redis is set to delete keys when it is full.")
 STORED_BYTES = Gauge("toolwatch_stored_bytes", "Bytes of Redis that stored runs take.")
 EXPIRED = Counter("toolwatch_runs_expired", "Runs dropped by retention.", ["reason"])
 

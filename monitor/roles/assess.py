@@ -1,4 +1,4 @@
-"""From claimed traces to checked and redacted trajectories. No I/O: this part of `evaluate` runs in a thread."""
+"""From claimed traces to checked and redacted trajectories. No I/O."""
 
 import traceback
 from collections.abc import Mapping, Sequence

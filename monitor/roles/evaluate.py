@@ -5,7 +5,6 @@ from collections.abc import Hashable
 
 import structlog
 
-from monitor.dialects import Reading
 from monitor.drift.live import loop as drift
 from monitor.drift.live.store import DriftStore
 from monitor.judge.live.dispatch import Dispatcher
@@ -13,10 +12,9 @@ from monitor.metrics import evaluate as metrics
 from monitor.metrics import tasks
 from monitor.metrics.labels import LABELS
 from monitor.metrics.receive import DROPPED
-from monitor.redact import Redactor
-from monitor.review.paths import AcceptedPaths
-from monitor.roles import assess
 from monitor.roles.assess import Outcome
+from monitor.roles.assessor import Assessor
+from monitor.roles.worker import Worker, WorkerDied
 from monitor.runtime.export import Exporter
 from monitor.runtime.loop import repeat
 from monitor.runtime.rubrics import LiveRubrics
@@ -24,7 +22,7 @@ from monitor.settings import Settings
 from monitor.store.database import Database
 from monitor.store.retention import REASONS, Retention
 from monitor.store.runs import Runs
-from monitor.store.spool import Spool
+from monitor.store.spool import BEAT_SECONDS, Spool
 from monitor.store.transaction import Transaction
 from monitor.store.trends import Trends
 from monitor.trajectory import Gap, Trajectory
@@ -34,26 +32,34 @@ _MOST_GAPS_LOGGED = 1000
 
 
 async def run(settings: Settings, database: Database, rubrics: LiveRubrics) -> None:
-    exporter = Exporter(settings.export_endpoint)
-    evaluator = Evaluator(settings, database, rubrics, exporter)
+    exporter, worker = Exporter(settings.export_endpoint), Worker(settings, database)
+    evaluator = Evaluator(settings, database, rubrics, exporter, worker)
     try:
         async with asyncio.TaskGroup() as group:
             group.create_task(repeat("evaluate", evaluator.evaluate_batch, pause=0.2))
-            group.create_task(repeat("pulse", evaluator.take_pulse, pause=0.5))
+            group.create_task(repeat("pulse", evaluator.take_pulse, pause=BEAT_SECONDS))
+            group.create_task(repeat("redis", evaluator.inspect_redis, pause=15))
             group.create_task(repeat("retention", evaluator.sweep, pause=2))
             group.create_task(drift.run(settings, database))
     finally:
+        worker.close()
         exporter.close()
 
 
 class Evaluator:
-    def __init__(self, settings: Settings, database: Database, rubrics: LiveRubrics, exporter: Exporter) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        database: Database,
+        rubrics: LiveRubrics,
+        exporter: Exporter,
+        assessor: Assessor | Worker,
+    ) -> None:
         self._settings, self._database, self._rubrics, self._exporter = settings, database, rubrics, exporter
-        self._reading = Reading.of(settings)
+        self._assessor = assessor
         self._spool, self._runs, self._trends = Spool(database, settings), Runs(database), Trends(database)
         self._drift, self._dispatcher = DriftStore(database), Dispatcher(settings, database)
-        self._paths, self._retention = AcceptedPaths(database), Retention(database, settings)
-        self._key, self._redactor = b"", Redactor.of(settings, bytes(32))
+        self._retention = Retention(database, settings)
         self._gaps_logged: set[tuple[str, str]] = set()
         for reason in REASONS:
             metrics.EXPIRED.labels(reason)
@@ -63,13 +69,11 @@ class Evaluator:
         claims, more = await self._spool.claim()
         if not claims:
             return False
-        outcomes = await asyncio.to_thread(assess.rebuild_claims, claims, self._reading)
-        # A restored backup, or a flushed Redis, brings another key.
-        if (key := await self._database.redaction_key()) != self._key:
-            self._key, self._redactor = key, Redactor.of(self._settings, key)
-        task_names = {self._redactor.text(run.task) for outcome in outcomes for run in outcome.runs if run.task}
-        accepted = await self._paths.for_tasks(task_names) if task_names else {}
-        await asyncio.to_thread(assess.check_and_redact, outcomes, self._rubrics.current, accepted, self._redactor)
+        try:
+            outcomes = await self._assessor.assess(claims, self._rubrics.current)
+        except WorkerDied:
+            await self._spool.isolate(claims)
+            raise
         await self._commit(outcomes)
         return more
 
@@ -80,6 +84,11 @@ class Evaluator:
         metrics.SPOOL_LIMIT.set(self._spool.limit_bytes)
         metrics.OVERDUE.set(backlog.overdue_traces)
         metrics.LAG.set(backlog.lag_seconds)
+
+    async def inspect_redis(self) -> None:
+        metrics.MAY_EVICT.set(await self._database.eviction_warning() is not None)
+        if correction := await self._spool.recount():
+            _log.warning("Redis has lost keys of the spool, so its size was counted again", correction_bytes=correction)
 
     async def sweep(self) -> None:
         LABELS.retire()

@@ -33,7 +33,7 @@ def serve(settings: Settings, *, scripted_judge: bool = False, on_ready: Callabl
     """Runs until SIGTERM or SIGINT."""
     if not settings.roles or set(settings.roles) - set(ROLES):
         raise InputError(f"--roles is {','.join(settings.roles)!r}; use one or more of {','.join(ROLES)}")
-    # Evaluation runs in a thread. A short turn keeps it from holding up the receiver and the probes.
+    # Large requests are parsed in a thread. A short turn keeps it from holding up other senders and the probes.
     sys.setswitchinterval(0.001)
     with redis_url(settings, create=True) as url:
         try:
@@ -49,6 +49,8 @@ async def _serve(settings: Settings, url: str, scripted_judge: bool, on_ready: C
     if jobs:  # A sidecar stays up whatever Redis holds; its writes carry their own check.
         with suppress(Unavailable), outages():
             await database.check()
+            if warning := await database.eviction_warning():
+                _log.warning("Redis may evict keys", why=warning)
     stop, addresses = _stop_signal(), {}
     async with AsyncExitStack() as stack:
         stack.push_async_callback(database.close)
@@ -98,7 +100,7 @@ def _stop_signal() -> asyncio.Event:
     def begin_to_drain() -> None:
         _log.info("stopping")
         stop.set()
-        # A thread deep in a large trace cannot be cancelled. All acknowledged work is in Redis, so leaving is safe.
+        # A busy thread cannot be cancelled. All acknowledged work is in Redis, so leaving is safe.
         deadline = threading.Timer(_DRAIN_SECONDS, os._exit, [0])
         deadline.daemon = True
         deadline.start()

@@ -1,8 +1,9 @@
 """The connection to Redis: key names, the clock, the stored format, and what counts as an outage."""
 
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from hashlib import blake2b
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
@@ -52,6 +53,11 @@ class Database:
         self.redis: Any = _connect(url, password)
         self._prefix = f"{{{namespace}}}:"
         self._commit = self.redis.register_script(transaction.SOURCE)
+        self._reopen = partial(Database, url, namespace=namespace, password=password)
+
+    def __reduce__(self) -> tuple[Callable[[], "Database"], tuple[()]]:
+        """Sent to another process, it opens connections of its own."""
+        return self._reopen, ()
 
     def key(self, *parts: str) -> str:
         return self._prefix + ":".join(parts)
@@ -76,6 +82,20 @@ class Database:
                 f"Redis holds data of format {stored}, and this Toolwatch reads up to {FORMAT}. "
                 "Nothing was changed. Upgrade Toolwatch, or choose another --namespace."
             )
+
+    async def eviction_warning(self) -> str | None:
+        """What to tell the operator, if Redis would delete keys to make room."""
+        try:
+            memory = await self.redis.info("memory")
+        except exceptions.NoPermissionError:
+            return None
+        # Some hosted services do not report their limit; 0 means that there is none.
+        if (policy := memory.get("maxmemory_policy", "noeviction")) == "noeviction" or memory.get("maxmemory") == 0:
+            return None
+        return (
+            f"Redis's maxmemory-policy is {policy}, so once it is full it deletes data that Toolwatch has accepted. "
+            "Set it to noeviction; ElastiCache and Azure have another default."
+        )
 
     async def redaction_key(self) -> bytes:
         """The key behind the placeholders: made once, then the same for every replica."""

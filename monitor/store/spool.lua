@@ -1,6 +1,6 @@
--- The spool's three operations. ARGV[1] picks one; times are milliseconds of Redis's clock.
--- KEYS: format, due, bytes, link bytes, pulse, then a spool key and a memory key for each trace.
-local due, bytes, link_bytes, pulse = KEYS[2], KEYS[3], KEYS[4], KEYS[5]
+-- The spool's operations. ARGV[1] picks one; times are milliseconds of Redis's clock.
+-- KEYS: format, due, bytes, link bytes, heartbeat, then a spool key and a memory key for each trace.
+local due, bytes, link_bytes, heartbeat = KEYS[2], KEYS[3], KEYS[4], KEYS[5]
 local settle, idle = tonumber(ARGV[2]), tonumber(ARGV[3])
 local clock = redis.call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
@@ -70,23 +70,32 @@ local function add()
   return {refused, left_out}
 end
 
--- A break in the pulse means that Redis or every evaluator was away, and that senders may still be retrying.
+-- A break between heartbeats means that Redis or every evaluator was away, and that senders may still be retrying.
+-- So each outage holds back the traces that fell due after it began, until Redis has been up for `settle` in all.
+-- No outage renews the hold of an earlier one, so a Redis that pauses often only delays evaluation.
+-- Returns the latest due time that may close.
 local function beat()
-  local last, hold = struct.unpack('>dd', redis.call('GET', pulse) or struct.pack('>dd', 0, 0))
-  if now - last > OUTAGE_MS then hold = now + settle end
-  redis.call('SET', pulse, struct.pack('>dd', now, hold))
-  return now >= hold
+  local stored = redis.call('GET', heartbeat)
+  local last, outages = unpack(stored and cmsgpack.unpack(stored) or {0, {}})
+  local was_away, holding = now - last > OUTAGE_MS, {}
+  local uptime = was_away and BEAT_MS or math.max(0, now - last)
+  for _, outage in ipairs(outages) do
+    local began, left = outage[1], outage[2] - uptime
+    if left > 0 then holding[#holding + 1] = {began, left} end
+  end
+  if was_away and settle > 0 then holding[#holding + 1] = {last, settle} end
+  redis.call('SET', heartbeat, cmsgpack.pack({now, holding}))
+  return holding[1] and math.min(holding[1][1], now) or now
 end
 
 -- ARGV[4] is the batch's raw bytes; then trace ids. Returns the time, then id, sealed, spool and memory of each.
 local function claim()
-  local room, claimed = tonumber(ARGV[4]), {now}
-  if not beat() then return claimed end
+  local room, claimed, latest = tonumber(ARGV[4]), {now}, beat()
   for index = 0, #ARGV - 5 do
     local id, key = ARGV[5 + index], KEYS[6 + 2 * index]
-    if tonumber(redis.call('ZSCORE', due, id) or now + 1) <= now then
+    if tonumber(redis.call('ZSCORE', due, id) or now + 1) <= latest then
       local head = redis.call('GETRANGE', key, 0, HEAD_BYTES - 1)
-      if head == '' then
+      if head == '' then -- Redis has evicted it.
         redis.call('ZREM', due, id)
       else
         local claims, _, first, _, raw, size, spans = struct.unpack(HEAD, head)
@@ -104,4 +113,34 @@ local function claim()
   return claimed
 end
 
-return ({add = add, beat = beat, claim = claim})[ARGV[1]]()
+-- ARGV[4] onwards are trace ids. Leaves each with one claim to go at most, and ends its lease.
+local function isolate()
+  for index = 0, #ARGV - 4 do
+    local key = KEYS[6 + 2 * index]
+    local claims = string.byte(redis.call('GETRANGE', key, 0, 0))
+    -- No claims: it has been committed, or has new spans, since it was read.
+    if claims and claims > 0 then
+      redis.call('SETRANGE', key, 0, string.char(math.max(claims, MOST_CLAIMS - 1)))
+      redis.call('ZADD', due, 'XX', now, ARGV[4 + index])
+    end
+  end
+end
+
+-- ARGV[4] is the prefix of the spool keys, which share the slot of KEYS. Returns how far the count was moved.
+-- A large spool is left for later: if its count is too high, senders are refused and it soon becomes small.
+local function recount()
+  if redis.call('ZCARD', due) > MOST_RECOUNTED then return 0 end
+  local total = 0
+  for _, id in ipairs(redis.call('ZRANGE', due, 0, -1)) do
+    local head = redis.call('GETRANGE', ARGV[4] .. id, 0, HEAD_BYTES - 1)
+    if head ~= '' then
+      local _, state, _, _, _, size = struct.unpack(HEAD, head)
+      if state ~= LINKS then total = total + size end
+    end
+  end
+  local correction = total - tonumber(redis.call('GET', bytes) or 0)
+  if correction ~= 0 then redis.call('INCRBY', bytes, correction) end
+  return correction
+end
+
+return ({add = add, beat = beat, claim = claim, isolate = isolate, recount = recount})[ARGV[1]]()

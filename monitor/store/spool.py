@@ -14,7 +14,8 @@ from monitor.store.database import Database
 from monitor.store.transaction import REFUSE_NEWER_FORMAT, Argument, Transaction
 
 MEMORY_SECONDS = 3600  # How long a trace's stored spans are remembered, so that resending them changes nothing.
-MOST_CLAIMS = 6
+MOST_CLAIMS = 6  # A trace that was claimed this often with no commit is stored as unreadable.
+BEAT_SECONDS = 0.5
 
 _CONSTANTS = {
     # A trace is sealed, and evaluated as it is, at any of these four.
@@ -26,8 +27,11 @@ _CONSTANTS = {
     "LINK_MS": 60_000,
     "MOST_LINK_BYTES": MIB,
     "KEY_BYTES": 300,  # What Redis spends on a trace beyond its parcels.
-    "OUTAGE_MS": 2000,
+    "OUTAGE_MS": 2000,  # A longer silence between heartbeats is an outage.
+    "BEAT_MS": round(BEAT_SECONDS * 1000),
+    "MOST_RECOUNTED": 10_000,  # Traces. Redis does nothing else while it counts them.
     "LEASE_MS": 10_000,
+    "MOST_CLAIMS": MOST_CLAIMS,
     "SUSPECT_CLAIMS": MOST_CLAIMS // 2,
 }
 _SOURCE = "".join(
@@ -69,7 +73,7 @@ class Spool:
         self._database = database
         self._settle_ms, self._idle_ms = round(settings.settle * 1000), round(settings.idle * 1000)
         self.limit_bytes = round(settings.spool_mb * MIB)
-        names = ("format", "spool-due", "spool-bytes", "link-bytes", "pulse")
+        names = ("format", "spool-due", "spool-bytes", "link-bytes", "heartbeat")
         self._keys = [database.key(name) for name in names]
         _, self._due, self._bytes, self._link_bytes, _ = self._keys
         self._spool_prefix, self._memory_prefix = database.key("spool", ""), database.key("memory", "")
@@ -89,7 +93,7 @@ class Spool:
         return [parcels[index] for index in reply[0]], [parcels[index] for index in reply[1]]
 
     async def beat(self) -> None:
-        """Shows that Redis is reachable. After two seconds without a beat, nothing closes for --settle."""
+        """Shows that Redis is reachable. Traces that fall due in an outage wait another --settle after it."""
         await self._call(self._drain, "beat", [], [])
 
     async def claim(self) -> tuple[list[Claim], bool]:
@@ -115,6 +119,15 @@ class Spool:
             for trace_id, sealed, spool, memory in claimed
         ]
         return claims, len(claims) < len(due) or len(due) == _BATCH_TRACES
+
+    async def isolate(self, claims: Sequence[Claim]) -> None:
+        """After a batch has killed its worker: each of its traces is tried once more, alone, and then given up."""
+        trace_ids = [claim.trace_id for claim in claims]
+        await self._call(self._drain, "isolate", trace_ids, [*trace_ids])
+
+    async def recount(self) -> int:
+        """Sets the count of spooled bytes right, as is needed once Redis has evicted keys. Returns the correction."""
+        return int(await self._call(self._drain, "recount", [], [self._spool_prefix]))
 
     def release(self, step: Transaction, claims: Sequence[tuple[Claim, bytes]], now: float) -> None:
         """Ends these spools, each with its new memory. One that has changed breaks the step, tagged by trace id."""

@@ -1,6 +1,5 @@
 """Knowing when a run is over. These drive the spool and the evaluator in this process, on a real Redis."""
 
-import asyncio
 import os
 
 import pytest
@@ -9,7 +8,7 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsSer
 from monitor import scoring
 from monitor.errors import Unavailable
 from monitor.redact import Redactor
-from monitor.roles import assess
+from monitor.roles.assessor import Assessor
 from monitor.store.spool import MOST_CLAIMS
 from tests.support import traces
 from tests.support.pipeline import Pipeline, dropped
@@ -200,16 +199,14 @@ async def test_a_trace_is_sealed_at_32_mib_of_spool(pipeline):
 
 
 async def test_spans_that_come_during_evaluation_are_not_lost(pipeline, monkeypatch):
-    spans, loop = traces.run(), asyncio.get_running_loop()
-    await pipeline.send(spans)
-    rebuild = assess.rebuild_claims
+    await pipeline.send(spans := traces.run())
 
-    def rebuild_as_a_span_comes(*arguments):
+    async def assess_as_a_span_comes(*arguments):
         monkeypatch.undo()
-        asyncio.run_coroutine_threadsafe(pipeline.send([tool_span(spans[-1])]), loop).result()
-        return rebuild(*arguments)
+        await pipeline.send([tool_span(spans[-1])])
+        return await Assessor.assess(*arguments)
 
-    monkeypatch.setattr(assess, "rebuild_claims", rebuild_as_a_span_comes)
+    monkeypatch.setattr(Assessor, "assess", assess_as_a_span_comes)
     await pipeline.drain()
     [run] = await pipeline.drain()
     assert (sorted(tools(run)), gaps(run)) == (sorted([*TOOLS, "notify"]), [])

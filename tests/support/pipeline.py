@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 from prometheus_client import REGISTRY
 
+from monitor.roles.assessor import Assessor
 from monitor.roles.evaluate import Evaluator
 from monitor.roles.receive import Receiver
 from monitor.runtime.export import Exporter
@@ -16,11 +17,12 @@ from tests.support import traces
 
 
 class Pipeline:
-    def __init__(self, database, **chosen):
+    def __init__(self, database, *, assessor=None, **chosen):
         settings = Settings(**{"settle": 0} | chosen)
         self.database, self.spool = database, Spool(database, settings)
         self._receiver = Receiver(settings, database)
-        self._evaluator = Evaluator(settings, database, LiveRubrics(settings.rubrics), Exporter(None))
+        assessor = assessor or Assessor(settings, database)
+        self._evaluator = Evaluator(settings, database, LiveRubrics(settings.rubrics), Exporter(None), assessor)
 
     async def send(self, *requests):
         """Each is an OTLP request or a list of spans. Returns the last one's rejections."""

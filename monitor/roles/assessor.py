@@ -1,0 +1,34 @@
+"""The middle of evaluation: rebuilds claimed traces, looks up what their checks need, then checks and redacts.
+
+`serve` runs this in a child process (see `worker.py`), so it only reads Redis and moves no metric.
+"""
+
+from collections.abc import Sequence
+
+from monitor.dialects import Reading
+from monitor.redact import Redactor
+from monitor.review.paths import AcceptedPaths
+from monitor.roles import assess
+from monitor.roles.assess import Outcome
+from monitor.rubric import Rubric
+from monitor.settings import Settings
+from monitor.store.database import Database
+from monitor.store.spool import Claim
+
+
+class Assessor:
+    def __init__(self, settings: Settings, database: Database) -> None:
+        self._settings, self._database = settings, database
+        self._reading, self._paths = Reading.of(settings), AcceptedPaths(database)
+        self._key, self._redactor = b"", Redactor.of(settings, bytes(32))
+
+    async def assess(self, claims: Sequence[Claim], rubrics: Sequence[Rubric]) -> list[Outcome]:
+        """One outcome for each claim, in order."""
+        outcomes = assess.rebuild_claims(claims, self._reading)
+        # A restored backup, or a flushed Redis, brings another key.
+        if (key := await self._database.redaction_key()) != self._key:
+            self._key, self._redactor = key, Redactor.of(self._settings, key)
+        task_names = {self._redactor.text(run.task) for outcome in outcomes for run in outcome.runs if run.task}
+        accepted = await self._paths.for_tasks(task_names) if task_names else {}
+        assess.check_and_redact(outcomes, rubrics, accepted, self._redactor)
+        return outcomes
