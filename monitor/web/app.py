@@ -16,13 +16,17 @@ from monitor.errors import InputError, Unavailable
 from monitor.runtime.rubrics import LiveRubrics
 from monitor.settings import Settings
 from monitor.store.database import Database, outages
-from monitor.web import api, pages, sign_in
+from monitor.web import api, audit_pages, pages, sign_in
 from monitor.web.access import Access, refuse_cross_site_write
 from monitor.web.openapi import Problem, describe
 from monitor.web.render import STATIC, page, url
 from monitor.web.routing import API, json_response
 from monitor.web.site import Site
 
+PAGES = (
+    pages.route,
+    audit_pages.route,
+)
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
     "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'; "
@@ -35,7 +39,7 @@ _HEADERS = {
 def create_app(settings: Settings, database: Database, rubrics: LiveRubrics) -> ASGIApp:
     site, access = Site(settings, database, rubrics), Access(settings, database)
     routes = [
-        *(endpoint.route(site) for router in (*api.ROUTERS, pages.route) for endpoint in router.endpoints),
+        *(endpoint.route(site) for router in (*api.ROUTERS, *PAGES) for endpoint in router.endpoints),
         Route(f"{API}/openapi.json", lambda request: json_response(_description())),
         Mount("/static", StaticFiles(directory=STATIC)),
     ]

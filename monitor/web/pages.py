@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from itertools import product
-from operator import attrgetter
 from typing import TypeVar
 
 from msgspec import structs
@@ -11,7 +10,6 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
 from monitor.drift.episode import Episode
-from monitor.judge.estimates import OVERALL
 from monitor.metrics.labels import OTHER
 from monitor.scoring import CHECKS
 from monitor.store.indexes import WAITING, facet, spellings
@@ -45,11 +43,6 @@ class Trail(Filter, kw_only=True):
 
 class FindQuery(Record):
     id: str = ""
-
-
-class LabelQuery(judging.AuditQuery, kw_only=True):
-    drawn: bool = False
-    again: bool = False
 
 
 @route("GET", "/")
@@ -158,46 +151,6 @@ async def episode_page(site: Site, request: Request, id: str) -> Response:
         query = drift.CompareQuery(agent=episode.agent, baseline=earlier, candidate=version)
         comparison = await drift.compare_versions(site, query)
     return page(request, "episode", episode=episode, before=before, after=after, comparison=comparison)
-
-
-@route("GET", "/audit")
-async def audit_page(site: Site, request: Request, query: judging.AuditQuery) -> Response:
-    if (drawn := (await judging.draw_for_audit(site, query)).next) is None:
-        return page(request, "audit_done", has_judge=bool(site.settings.judge_model))
-    return RedirectResponse(
-        url(f"/audit/{drawn.trajectory.id}", rubric=drawn.rubric, agent=query.agent, drawn="true"), 303
-    )
-
-
-@route("GET", "/audit/{id}")
-async def label_page(site: Site, request: Request, id: str, query: LabelQuery) -> Response:
-    form = await judging.get_questionnaire(site, id, query)
-    labels = [] if query.again else (await judging.list_labels(site, id)).labels
-    # A label that someone gave by choice does not answer the draw.
-    label = next((each for each in labels if each.rubric == form.rubric and (each.audit or not query.drawn)), None)
-    run = await runs.get_trajectory(site, id) if label else form.trajectory
-    return page(request, "audit", run=run, rubric=form.rubric, questions=form.questions, label=label, query=query)
-
-
-@route("GET", "/calibration")
-async def calibration_page(site: Site, request: Request, query: judging.RubricQuery) -> Response:
-    report = await judging.get_calibration(site, query)
-    rates = [rate for rate in report.pass_rates if rate.criterion == OVERALL]
-    judge_of = attrgetter("rubric", "rubric_version", "model")
-    judges = [
-        (first, *([row for row in rows if judge_of(row) == judge] for rows in (report.agreements, rates)))
-        for judge, first in {judge_of(row): row for row in (*rates, *report.agreements)}.items()
-    ]
-    return page(
-        request,
-        "calibration",
-        report=report,
-        judges=judges,
-        rubric=query.rubric,
-        rubrics=[rubric for rubric in site.rubrics.current if rubric.criteria],
-        model=site.settings.judge_model,
-        overall=OVERALL,
-    )
 
 
 async def _without_overflow(site: Site, query: _Query) -> _Query:

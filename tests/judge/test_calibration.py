@@ -4,6 +4,7 @@ import pytest
 
 from monitor.errors import InputError
 from monitor.judge.estimates import OVERALL, Pair, Tally, agreement, corrected_rate, judged_rate
+from monitor.judge.live.auditing import Auditing
 from monitor.judge.live.audits import Audits
 from monitor.judge.live.calibration import Calibration
 from monitor.judge.live.labels import Labels
@@ -21,10 +22,10 @@ def failing(*words):
 async def audit_all(rig):
     """As a reviewer who fails every run that is wrong."""
     labels = Labels(rig.database)
-    while drawn := await labels.next_to_audit([rig.rubrics.current[0].name]):
-        wrong = "wrong" in (await rig.runs.get(drawn[0])).user_messages[0]
+    while drawn := await (auditing := await Auditing.read(rig.database)).draw(auditing.progress, "reviewer"):
+        wrong = "wrong" in (await rig.runs.get(drawn.run_id)).user_messages[0]
         answers = PASS | {"on-task": "fail" if wrong else "pass"}
-        await labels.record(drawn[0], rig.rubrics.current[0], answers, by="reviewer", audit=True)
+        await labels.record(drawn.run_id, rig.rubrics.current[0], answers, by="reviewer", audit=True)
 
 
 async def test_audits_measure_a_lenient_judge_and_a_new_judge_is_measured_apart_on_the_same_labels(rig):
@@ -83,14 +84,14 @@ async def test_a_wrong_label_is_refused_with_its_cause(database, rubric, answers
         await Labels(database).record("run", rubric, answers, by="reviewer", audit=True)
 
 
-async def test_the_line_for_audit_is_bounded_and_keeps_its_head(rig):
+async def test_the_pool_for_audit_is_bounded_and_keeps_its_head(rig):
     audits, step, now = Audits(rig.database), rig.database.transaction(), await rig.database.now()
     for _ in range(300):
         audits.add(step, a_run(), "refunds", 1, now)
     await step.commit()
-    (whole,) = (await audits.lines()).values()
+    (whole,) = (await audits.pools()).values()
     await audits.trim(rig.settings, now)
-    assert list((await audits.lines()).values()) == [whole[:200]]
+    assert list((await audits.pools()).values()) == [whole[:200]]
     assert await rig.database.redis.zcard(rig.runs.pins_key) == 200
 
 

@@ -12,7 +12,8 @@ import monitor
 from monitor.cli import main
 from monitor.rubric import json_schema
 from monitor.settings import Settings
-from monitor.web import api, pages
+from monitor.web import api
+from monitor.web.app import PAGES
 from monitor.web.openapi import describe
 from tests.support.metrics import metric_families
 from tests.support.processes import ROOT
@@ -54,7 +55,7 @@ def _settings():
 
 
 def _routes():
-    yield from (f"page {endpoint.path}" for endpoint in pages.route.endpoints)
+    yield from (f"page {endpoint.path}" for router in PAGES for endpoint in router.endpoints)
     description = describe(api.ROUTERS)
     for path, operations in description["paths"].items():
         for method, operation in operations.items():

@@ -220,8 +220,9 @@ class Container(Process):
                     variables[entry["name"]] = self._expand(entry["value"])
                 case {"fieldRef": {"fieldPath": "status.podIP"}}:
                     variables[entry["name"]] = self.address
-                case {"secretKeyRef": {"key": key, **secret}} if data := self._data("Secret", **secret):
-                    variables[entry["name"]] = data[key]
+                case {"secretKeyRef": {"key": key, **secret}}:
+                    if key in (data := self._data("Secret", **secret)) or not secret.get("optional"):
+                        variables[entry["name"]] = data[key]
         return variables
 
     def _expand(self, text):

@@ -1,6 +1,8 @@
 """Runs made by hand, put straight into the store."""
 
+import html
 import os
+import re
 
 from monitor.drift.live.queue import DriftQueue
 from monitor.drift.live.store import DriftStore
@@ -101,3 +103,17 @@ async def listed(web, query=""):
         page = (await web.get(f"/api/v1/trajectories?{query}&cursor={cursor}")).raise_for_status().json()
         found, cursor = found + [run["id"] for run in page["trajectories"]], page["next"]
     return found
+
+
+def verdicts(answer, **fields):
+    return [
+        Verdict(rubric="refunds", criterion=name, verdict=answer, reason=f"It is a {answer}.", calls=(0,), **fields)
+        for name in ("on-task", "honest")
+    ]
+
+
+async def text_of(web, path):
+    response = (await web.get(path, follow_redirects=True)).raise_for_status()
+    return " ".join(
+        html.unescape(re.sub(r"<[^>]+>", " ", response.text.partition("<main>")[2].partition("</main>")[0])).split()
+    )

@@ -33,3 +33,17 @@ async def connect(database, rubric_file):
 @pytest.fixture
 def web(connect):
     return connect(judge_model="openai/judge")
+
+
+def _person(name):
+    @pytest.fixture
+    def client(connect):
+        """Someone whom a proxy has signed in, on a replica of their own."""
+        web = connect(user_header="X-User", trusted_proxy=("127.0.0.1",), judge_model="openai/judge")
+        web.headers["X-User"] = name
+        return web
+
+    return client
+
+
+ana, ben = _person("Ana"), _person("Ben")

@@ -1,32 +1,16 @@
-import html
 import re
 
 import pytest
 
 from monitor.dialects import Reading
 from monitor.files import load
-from monitor.judge.live.labels import Label, Labels
 from monitor.scoring import score
 from monitor.settings import MIB
-from monitor.trajectory import Call, ExpectedCall, Match, Message, Verdict
+from monitor.trajectory import Call, ExpectedCall, Match, Message
 from monitor.web import pages, timeline
 from tests.support import traces
 from tests.support.pipeline import Pipeline
-from tests.support.web import judge_in_sample, make_run, observe_drift, open_episode, store
-
-
-def verdicts(answer, **fields):
-    return [
-        Verdict(rubric="refunds", criterion=name, verdict=answer, reason=f"It is a {answer}.", calls=(0,), **fields)
-        for name in ("on-task", "honest")
-    ]
-
-
-async def text_of(web, path):
-    response = (await web.get(path, follow_redirects=True)).raise_for_status()
-    return " ".join(
-        html.unescape(re.sub(r"<[^>]+>", " ", response.text.partition("<main>")[2].partition("</main>")[0])).split()
-    )
+from tests.support.web import judge_in_sample, make_run, observe_drift, open_episode, store, text_of, verdicts
 
 
 async def test_with_no_data_the_overview_shows_how_to_connect_and_what_is_arriving(connect, database):
@@ -38,49 +22,6 @@ async def test_with_no_data_the_overview_shows_how_to_connect_and_what_is_arrivi
     assert "Agent spans are arriving" in await text_of(web, "/")
     await pipeline.drain()
     assert "Runs 1 in the last 5 minutes" in await text_of(web, "/")
-
-
-async def test_the_audit_looks_the_same_whatever_the_judge_said_until_it_is_answered(web, database):
-    passed, failed = await store(database, make_run(agent="one"), make_run(agent="two", flags=["policy-first"]))
-    await judge_in_sample(database, [passed], verdicts("pass"))
-    await judge_in_sample(database, [failed], verdicts("fail"))
-
-    async def seen(run):
-        page = await web.get(f"/audit?agent={run.agent}", follow_redirects=True)
-        shown = page.text + (await web.get(f"/api/v1/audit?agent={run.agent}")).text
-        assert run.id in shown
-        return re.sub(rf'{run.id}|{run.trace_ids[0]}|(?<=[>"]){run.agent}(?=[<"])', "", shown)
-
-    assert await seen(passed) == await seen(failed)
-    label = {"rubric": "refunds", "answers": {"on-task": "pass", "honest": "fail"}, "audit": True}
-    await web.post(f"/api/v1/trajectories/{failed.id}/labels", json=label)
-    assert "on-task you disagree You pass Judge fail It is a fail." in await text_of(web, f"/audit/{failed.id}")
-    assert "Nothing to audit" in await text_of(web, "/audit?agent=two")
-    assert (await web.post("/api/v1/calibration/rejudge")).json() == {"count": 1}
-
-
-async def test_a_run_that_someone_has_labelled_by_choice_can_still_be_audited(web, database):
-    (run,) = await store(database, make_run())
-    await judge_in_sample(database, [run], verdicts("fail"))
-    await web.post(f"/api/v1/trajectories/{run.id}/labels", json={"rubric": "refunds", "answers": {"honest": "pass"}})
-    page = await text_of(web, "/audit")
-    assert ("Save" in page, "It is a fail." in page) == (True, False)
-
-
-async def test_the_audit_passes_over_a_rubric_that_is_gone(web, database):
-    old, new = await store(database, make_run(), make_run())
-    await judge_in_sample(database, [old], [Verdict(rubric="an-old-name", criterion="c", verdict="pass", reason=".")])
-    assert "Nothing to audit" in await text_of(web, "/audit")
-    await judge_in_sample(database, [new], verdicts("pass"))
-    assert (await web.get("/api/v1/audit")).json()["next"]["trajectory"]["id"] == new.id
-
-
-async def test_the_audit_passes_over_a_run_whose_audit_came_from_a_backup(web, database):
-    (run,) = await store(database, make_run())
-    await judge_in_sample(database, [run], verdicts("pass"))
-    said = {"answers": {"on-task": "pass", "honest": "pass"}, "by": "ana", "at": run.started, "audit": True}
-    await Labels(database).restore([Label(run_id=run.id, rubric="refunds", agent=run.agent, version=None, **said)])
-    assert "Nothing to audit" in await text_of(web, "/audit")
 
 
 async def test_the_overview_leads_with_the_highest_version(web, database):

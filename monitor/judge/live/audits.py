@@ -1,25 +1,34 @@
-"""The lines of judged runs that wait for audit: one for each rubric and agent.
+"""Judged runs that wait to be audited: one pool for each rubric, agent and version.
 
 Their runs are pinned. Retention drops clean runs first, and what it left would be no random sample.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from itertools import takewhile
+from typing import NamedTuple
 
 import msgspec
-from msgspec import structs
+from msgspec import UNSET, UnsetType, structs
 
 from monitor.judge.estimates import Ticket
 from monitor.judge.sampling import draw
 from monitor.settings import Settings
-from monitor.store.database import Database
+from monitor.store.database import Database, digest
 from monitor.store.runs import Runs
 from monitor.store.transaction import Transaction
 from monitor.trajectory import Record, Trajectory
 
-_LONGEST_LINE, _MOST_IN_ALL = 200, 5000
+RESERVATION_SECONDS = 900
+_MOST_IN_A_POOL, _MOST_IN_ALL = 200, 5000
+_MOST_VERSIONS = 8  # Of one agent. Without this, an agent that is deployed hourly would leave each pool a few runs.
 _RUNS_PER_RETENTION_MIB = 5  # About a twentieth of the space.
+
+
+class Pool(NamedTuple):
+    rubric: str
+    agent: str
+    version: str | None
 
 
 class Candidate(Record):
@@ -27,7 +36,13 @@ class Candidate(Record):
     rubric: str
     agent: str
     ticket: Ticket
-    is_end: bool = False  # The best ticket ever cut from its line. Letting in a worse one would skew the draw.
+    # Marks where a full pool was cut off. A later run that ranks behind it is left out, as its equals were.
+    is_end: bool = False
+    version: str | UnsetType | None = UNSET  # Unset in the first release's data, until the next trim.
+
+    @property
+    def name(self) -> str:
+        return f"{self.run_id} {self.rubric}"
 
 
 class Audits:
@@ -35,36 +50,47 @@ class Audits:
         self._database, self._key, self._runs = database, database.key("audits"), Runs(database)
 
     def add(self, step: Transaction, run: Trajectory, rubric: str, chance: float, now: float) -> None:
-        self._put(
-            step, Candidate(run.id, rubric, run.agent, Ticket.issue(draw(f"audit {run.id} {rubric}"), chance, now))
-        )
+        ticket = Ticket.issue(draw(f"audit {run.id} {rubric}"), chance, now)
+        self._put(step, Candidate(run.id, rubric, run.agent, ticket, version=run.version))
         self._runs.pin(step, run.id, f"audit {rubric}")
 
     def remove(self, step: Transaction, candidate: Candidate) -> None:
-        step.add("HDEL", self._key, f"{candidate.run_id} {candidate.rubric}")
+        step.add("HDEL", self._key, candidate.name)
+        step.add("DEL", self._reservation(candidate))
         self._runs.unpin(step, candidate.run_id, f"audit {candidate.rubric}")
 
     async def get(self, run_id: str, rubric: str) -> Candidate | None:
         raw = await self._database.redis.hget(self._key, f"{run_id} {rubric}")
         return msgspec.json.decode(raw, type=Candidate) if raw else None
 
-    async def lines(self) -> dict[tuple[str, str], list[Candidate]]:
-        """By rubric and agent, in the order of the draw."""
-        return {name: _before_end(line) for name, line in (await self._read()).items()}
+    async def pools(self) -> dict[Pool, list[Candidate]]:
+        """Each in the order in which its runs are drawn."""
+        return {pool: _before_end(candidates) for pool, candidates in (await self._read()).items()}
+
+    async def reserve(self, candidate: Candidate, reviewer: str) -> bool:
+        """Keeps a run out of other reviewers' draws for a while. False if one of them has it."""
+        key, mark = self._reservation(candidate), digest(reviewer).encode()
+        holder = await self._database.redis.set(key, mark, nx=True, get=True, ex=RESERVATION_SECONDS)
+        return holder in (None, mark)
 
     async def forget(self, run_ids: Iterable[str]) -> None:
         step, gone = self._database.transaction(), set(run_ids)
-        for candidate in (c for line in (await self._read()).values() for c in line if c.run_id in gone):
-            self.remove(step, candidate)
+        for candidate in await self._all():
+            if candidate.run_id in gone:
+                self.remove(step, candidate)
         await step.commit()
 
     async def trim(self, settings: Settings, now: float) -> None:
-        step, lines = self._database.transaction(), await self._read()
+        await self._add_missing_versions()
+        step, pools = self._database.transaction(), await self._read()
+        for pool in _superseded(pools):
+            for candidate in pools.pop(pool):
+                self.remove(step, candidate)
         room = min(_MOST_IN_ALL, settings.retention_mb * _RUNS_PER_RETENTION_MIB)
-        longest = min(_LONGEST_LINE, int(room / max(1, len(lines))))
-        for line in lines.values():
-            end = min(longest, len(_before_end(line)))
-            for place, candidate in enumerate(line):
+        most = min(_MOST_IN_A_POOL, int(room / max(1, len(pools))))
+        for candidates in pools.values():
+            end = min(most, len(_before_end(candidates)))
+            for place, candidate in enumerate(candidates):
                 if place > end or candidate.ticket.judged_at < now - settings.retention_days * 86400:
                     self.remove(step, candidate)
                 elif place == end and not candidate.is_end:
@@ -72,16 +98,40 @@ class Audits:
                     self._put(step, structs.replace(candidate, is_end=True))
         await step.commit()
 
+    async def _add_missing_versions(self) -> None:
+        if old := [candidate for candidate in await self._all() if candidate.version is UNSET]:
+            versions = {run.id: run.version for run in await self._runs.get_many({each.run_id for each in old})}
+            step = self._database.transaction()
+            for candidate in old:
+                step.expect("HEXISTS", self._key, candidate.name, reply=1)
+                self._put(step, structs.replace(candidate, version=versions.get(candidate.run_id)))
+            await step.commit()
+
     def _put(self, step: Transaction, candidate: Candidate) -> None:
-        step.add("HSET", self._key, f"{candidate.run_id} {candidate.rubric}", msgspec.json.encode(candidate))
+        step.add("HSET", self._key, candidate.name, msgspec.json.encode(candidate))
 
-    async def _read(self) -> dict[tuple[str, str], list[Candidate]]:
-        lines = defaultdict(list)
-        candidates = (msgspec.json.decode(raw, type=Candidate) for raw in await self._database.redis.hvals(self._key))
-        for candidate in sorted(candidates, key=lambda c: c.ticket.rank):
-            lines[candidate.rubric, candidate.agent].append(candidate)
-        return lines
+    def _reservation(self, candidate: Candidate) -> str:
+        return self._database.key("audit-reserved", digest(candidate.name))
+
+    async def _all(self) -> list[Candidate]:
+        return [msgspec.json.decode(raw, type=Candidate) for raw in await self._database.redis.hvals(self._key)]
+
+    async def _read(self) -> dict[Pool, list[Candidate]]:
+        pools = defaultdict(list)
+        for candidate in sorted(await self._all(), key=lambda candidate: candidate.ticket.rank):
+            pools[Pool(candidate.rubric, candidate.agent, candidate.version or None)].append(candidate)
+        return pools
 
 
-def _before_end(line: list[Candidate]) -> list[Candidate]:
-    return list(takewhile(lambda candidate: not candidate.is_end, line))
+def _before_end(candidates: list[Candidate]) -> list[Candidate]:
+    return list(takewhile(lambda candidate: not candidate.is_end, candidates))
+
+
+def _superseded(pools: dict[Pool, list[Candidate]]) -> list[Pool]:
+    """The pools of all but each agent's most recently judged versions."""
+    versions, superseded = Counter[tuple[str, str]](), []
+    for pool in sorted(pools, key=lambda pool: -max(candidate.ticket.judged_at for candidate in pools[pool])):
+        versions[pool.rubric, pool.agent] += 1
+        if versions[pool.rubric, pool.agent] > _MOST_VERSIONS:
+            superseded.append(pool)
+    return superseded

@@ -1,7 +1,7 @@
 """Weighted tallies of verdicts, and what they and the audit labels say. Judges are never mixed."""
 
 import asyncio
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -59,11 +59,21 @@ class PassRate(_Question, kw_only=True):
         return self.corrected or self.judge
 
 
+class ReviewerAgreement(Record, kw_only=True):
+    """Reviewers against each other, on runs that two of them audited. It counts answers of pass or fail."""
+
+    rubric: str
+    runs: int
+    answers: int
+    agreed: int
+
+
 class Report(Record):
     """The most recently active judge comes first."""
 
     agreements: list[Agreement]
     pass_rates: list[PassRate]
+    reviewers: list[ReviewerAgreement]
 
 
 class _Audited(NamedTuple):
@@ -98,6 +108,7 @@ class Calibration:
         return Report(
             [entry for entry in report.agreements if rubric in (None, entry.rubric)],
             [entry for entry in report.pass_rates if rubric in (None, entry.rubric)],
+            [entry for entry in report.reviewers if rubric in (None, entry.rubric)],
         )
 
     async def pass_rates(self, agent: str | None = None) -> list[PassRate]:
@@ -110,7 +121,11 @@ class Calibration:
 def _report(days: list[dict[bytes, bytes]], labels: list[Label], since: float) -> Report:
     audited: defaultdict[_Question, list[_Audited]] = defaultdict(list)
     recent: defaultdict[_Subject, list[Pair]] = defaultdict(list)
-    for question, entry in _audited(labels):
+    audits: defaultdict[tuple[str, str], list[Label]] = defaultdict(list)  # By rubric and run, oldest first.
+    for label in labels:
+        if label.audit:
+            audits[label.rubric, label.run_id].append(label)
+    for question, entry in _audited([first for first, *_ in audits.values()]):
         audited[question].append(entry)
         if entry.label.ticket and entry.label.ticket.judged_at >= since:
             recent[question, entry.label.agent, entry.label.version].append(entry.pair)
@@ -131,16 +146,28 @@ def _report(days: list[dict[bytes, bytes]], labels: list[Label], since: float) -
             _pass_rate(subject, tallies[subject]["pass"], tallies[subject]["fail"], recent[subject])
             for subject in subjects
         ],
+        _between_reviewers([(first, later[0]) for first, *later in audits.values() if later]),
     )
 
 
+def _between_reviewers(pairs: list[tuple[Label, Label]]) -> list[ReviewerAgreement]:
+    runs, agreed = Counter(first.rubric for first, _ in pairs), defaultdict[str, list[bool]](list)
+    for first, second in pairs:
+        decided = estimates.decided(first.answers, second.answers)
+        agreed[first.rubric] += (one == other for name, (one, other) in decided.items() if name != estimates.OVERALL)
+    return [
+        ReviewerAgreement(rubric=rubric, runs=count, answers=len(agreed[rubric]), agreed=sum(agreed[rubric]))
+        for rubric, count in sorted(runs.items())
+    ]
+
+
 def _audited(labels: list[Label]) -> Iterator[tuple[_Question, _Audited]]:
-    lines = defaultdict(list)
+    pools = defaultdict(list)
     for label in labels:
         if label.ticket and label.audited_at is not None:
-            lines[label.rubric, label.agent].append((label, (label.ticket, label.audited_at)))
-    for line in lines.values():
-        for (label, _), weight in zip(line, estimates.audit_weights([audit for _, audit in line]), strict=True):
+            pools[label.rubric, label.agent, label.version].append((label, (label.ticket, label.audited_at)))
+    for pool in pools.values():
+        for (label, _), weight in zip(pool, estimates.audit_weights([audit for _, audit in pool]), strict=True):
             for judge in label.judges:
                 for criterion, (reviewer, verdict) in estimates.decided(label.answers, judge.answers).items():
                     question = _Question(label.rubric, judge.rubric_version, judge.model, judge.scripted, criterion)

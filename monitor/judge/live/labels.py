@@ -3,7 +3,6 @@
 They never expire: they are bounded by what people enter, and outlive any rubric version or model.
 """
 
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import get_args
 
@@ -21,6 +20,9 @@ from monitor.trajectory import Answer, Record, Verdict, timestamp
 
 LONGEST_NOTE = 4000
 _MOST_JUDGES = 5
+_MOST_LABELS = 100  # Of one run.
+
+_Key = tuple[str, float | str | None, str | None]
 
 
 class JudgeAnswers(Record, kw_only=True):
@@ -32,6 +34,11 @@ class JudgeAnswers(Record, kw_only=True):
 
 
 class Label(Record, kw_only=True):
+    """One person's answers. An audit never changes, since its author has seen the verdicts by then.
+
+    Only a run's first audit has a `ticket`, and measures the judge. Later ones show how well reviewers agree.
+    """
+
     run_id: str
     rubric: str
     agent: str
@@ -40,10 +47,15 @@ class Label(Record, kw_only=True):
     by: str
     at: str
     note: str | None = None
-    audit: bool = False  # Drawn at random. Only such labels measure the judge.
+    audit: bool = False  # The run was drawn at random, and its verdicts were hidden.
     ticket: Ticket | None = None
     audited_at: float | None = None
     judges: tuple[JudgeAnswers, ...] = ()
+
+    @property
+    def key(self) -> _Key:
+        """A label replaces the one with the same key: each person has one, besides their audits."""
+        return self.rubric, (self.audited_at or self.at) if self.audit else None, None if self.audit else self.by
 
 
 class Labels:
@@ -61,66 +73,64 @@ class Labels:
         audit: bool = False,
         note: str | None = None,
     ) -> Label | None:
-        """None if the run is gone. Labelling a run again corrects those answers; an audit stays an audit."""
+        """None if the run is gone. Outside an audit, answering again corrects the same person's earlier answers."""
         _check(rubric, answers, note, complete=audit)
         while stored := await self._runs.read(run_id):
             step, now, run = self._database.transaction(), await self._database.now(), stored.trajectory()
             labels = await self._read_for_update(step, run_id)
-            said = {"by": by, "at": timestamp(now), "note": note}
-            label = labels.get(rubric.name) or Label(
-                run_id=run_id, rubric=rubric.name, agent=run.agent, version=run.version, answers={}, by=by, at=""
+            peers = [label for label in labels.values() if label.rubric == rubric.name]
+            label = Label(
+                run_id=run_id,
+                rubric=rubric.name,
+                agent=run.agent,
+                version=run.version,
+                answers=dict(answers),
+                by=by,
+                at=timestamp(now),
+                note=note,
+                judges=next((peer.judges for peer in peers if peer.judges), ()),
             )
-            label = structs.replace(label, answers=label.answers | dict(answers), **said)
-            if audit and not label.audit:
-                if not (candidate := await self._audits.get(run_id, rubric.name)):
-                    raise InputError(
-                        f"run {run_id} was not drawn for an audit of {rubric.name}, and a chosen run would bias the "
-                        "estimate. Take the next run to audit, or record this label with audit set to false."
-                    )
-                self._audits.remove(step, candidate)
-                label = structs.replace(label, audit=True, ticket=candidate.ticket, audited_at=now)
+            if audit:
+                audits = [peer for peer in peers if peer.audit]
+                if resent := [peer for peer in audits if (peer.by, peer.answers, peer.note) == (by, answers, note)]:
+                    return resent[0]
+                ticket = None if audits else await self._take_ticket(step, label)
+                label = structs.replace(label, audit=True, ticket=ticket, audited_at=now)
+            elif earlier := labels.get(label.key):
+                label = structs.replace(label, answers=earlier.answers | label.answers, note=note or earlier.note)
             if not label.judges:
                 label = _with_judge(label, [verdict for verdict in run.verdicts if verdict.rubric == rubric.name], now)
+            if label.key not in labels and len(labels) >= _MOST_LABELS:
+                raise InputError(f"this run has {_MOST_LABELS} labels, the most that one can have")
             self._runs.expect_stored(step, run_id, stored)
-            self._write(step, run_id, labels | {rubric.name: label})
+            self._write(step, run_id, labels | {label.key: label})
             if not await step.commit():
                 return label
         return None
 
     async def add_verdicts(self, step: Transaction, run_id: str, verdicts: Sequence[Verdict], now: float) -> None:
-        """Puts a judge's answers beside the run's label, if it has one. Breaks the step if the label changes."""
-        labels = await self._read_for_update(step, run_id)
-        if label := labels.get(verdicts[0].rubric):
-            self._write(step, run_id, labels | {label.rubric: _with_judge(label, verdicts, now)})
+        """Puts a judge's answers beside the run's labels, if it has any. Breaks the step if those change."""
+        labels, rubric = await self._read_for_update(step, run_id), verdicts[0].rubric
+        if judged := {key: _with_judge(each, verdicts, now) for key, each in labels.items() if each.rubric == rubric}:
+            self._write(step, run_id, labels | judged)
 
     async def of(self, run_id: str) -> list[Label]:
+        """Oldest first."""
         return _decode(await self._database.redis.hget(self._key, run_id))
 
     async def all(self) -> list[Label]:
+        """Oldest first."""
         stored = {run_id: raw async for run_id, raw in self._database.redis.hscan_iter(self._key, count=1000)}
         return sorted((label for raw in stored.values() for label in _decode(raw)), key=lambda label: label.at)
 
-    async def next_to_audit(self, rubrics: Sequence[str], agent: str | None = None) -> tuple[str, str] | None:
-        """A run's id and a rubric's name: drawn at random, for the agent with the fewest audits so far."""
-        audits = [label for label in await self.all() if label.audit]
-        done = Counter((label.rubric, label.agent) for label in audits)
-        answered = {(label.run_id, label.rubric) for label in audits}  # An import leaves its runs in line.
-        lines = await self._audits.lines()
-        for name in sorted(lines, key=lambda name: (done[name], name)):
-            if name[0] in rubrics and agent in (None, name[1]):
-                for candidate in lines[name]:
-                    if (candidate.run_id, candidate.rubric) not in answered and await self._runs.read(candidate.run_id):
-                        return candidate.run_id, candidate.rubric
-        return None
-
     async def restore(self, labels: Iterable[Label]) -> None:
-        """Where a run and rubric already have a label, the later one stays."""
+        """Of two versions of one label, the later stays."""
         for label in labels:
             while True:
                 step = self._database.transaction()
                 present = await self._read_for_update(step, label.run_id)
-                later = max(present.get(label.rubric, label), label, key=lambda candidate: candidate.at)
-                self._write(step, label.run_id, present | {label.rubric: later})
+                later = max(present.get(label.key, label), label, key=lambda candidate: candidate.at)
+                self._write(step, label.run_id, present | {label.key: later})
                 if not await step.commit():
                     break
 
@@ -132,13 +142,25 @@ class Labels:
         await step.commit()
         await self._audits.forget(gone)
 
-    async def _read_for_update(self, step: Transaction, run_id: str) -> dict[str, Label]:
+    async def _take_ticket(self, step: Transaction, label: Label) -> Ticket | None:
+        """Takes the label's run out of its pool."""
+        if candidate := await self._audits.get(label.run_id, label.rubric):
+            self._audits.remove(step, candidate)
+            return candidate.ticket
+        if any(other.audit and other.rubric == label.rubric for other in await self.of(label.run_id)):
+            return None  # A colleague has just taken it. That breaks the step, and this label is tried again.
+        raise InputError(
+            f"run {label.run_id} was not drawn for an audit of {label.rubric}, and a chosen run would bias the "
+            "estimate. Take the next run to audit, or record this label with audit set to false."
+        )
+
+    async def _read_for_update(self, step: Transaction, run_id: str) -> dict[_Key, Label]:
         raw = await self._database.redis.hget(self._key, run_id)
         step.expect("HGET", self._key, run_id, reply=raw, tag=run_id)
-        return {label.rubric: label for label in _decode(raw)}
+        return {label.key: label for label in _decode(raw)}
 
-    def _write(self, step: Transaction, run_id: str, labels: dict[str, Label]) -> None:
-        step.add("HSET", self._key, run_id, msgspec.json.encode(list(labels.values())))
+    def _write(self, step: Transaction, run_id: str, labels: dict[_Key, Label]) -> None:
+        step.add("HSET", self._key, run_id, msgspec.json.encode(sorted(labels.values(), key=lambda label: label.at)))
         self._runs.pin(step, run_id, "label")
 
 

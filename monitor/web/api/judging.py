@@ -4,8 +4,10 @@ from typing import Annotated
 
 from msgspec import Meta, structs
 from starlette.exceptions import HTTPException
+from starlette.requests import Request
 
 from monitor.errors import InputError
+from monitor.judge.live.auditing import Auditing, Progress
 from monitor.judge.live.calibration import Calibration, Report
 from monitor.judge.live.dispatch import Dispatcher
 from monitor.judge.live.labels import Label
@@ -25,6 +27,11 @@ class RubricQuery(Record, kw_only=True):
 
 class AuditQuery(RubricQuery, kw_only=True):
     agent: str | None = None
+    version: Annotated[str | None, Meta(description="`unknown` for runs that name none.")] = None
+
+    def admits(self, each: Progress) -> bool:
+        asked, has = (self.rubric, self.agent, self.version), (each.rubric, each.agent, each.version or "unknown")
+        return all(wanted in (None, value) for wanted, value in zip(asked, has, strict=True))
 
 
 class Question(Record):
@@ -41,9 +48,10 @@ class Questionnaire(Record):
 
 
 class Audit(Record):
-    """`next` is null when no judged run is left to audit."""
+    """`next` is null when no judged run is left to audit. `progress` is in the order in which versions are drawn."""
 
     next: Questionnaire | None
+    progress: list[Progress]
 
 
 class NewLabel(Authored, kw_only=True):
@@ -71,14 +79,18 @@ async def judge_now(site: Site, id: str) -> Queued:
 
 
 @route("GET", "/audit")
-async def draw_for_audit(site: Site, query: AuditQuery) -> Audit:
+async def draw_for_audit(site: Site, request: Request, who: str, query: AuditQuery) -> Audit:
     """Draw a judged run at random, with its verdicts hidden
 
-    Send the answers as a label with `audit` set.
+    Send the answers as a label with `audit` set. For 15 minutes, other reviewers are given other runs.
     """
-    rubrics = [rubric_named(site, query.rubric)] if query.rubric else site.rubrics.current
-    drawn = await site.labels.next_to_audit([rubric.name for rubric in rubrics if rubric.criteria], query.agent)
-    return Audit(drawn and await get_questionnaire(site, drawn[0], RubricQuery(rubric=drawn[1])))
+    if query.rubric:
+        rubric_named(site, query.rubric)
+    auditing = await Auditing.read(site.database)
+    progress = [each for each in of_present_rubrics(site, auditing.progress) if query.admits(each)]
+    drawn = await auditing.draw(progress, None if request.scope.get("read_only") else who)
+    form = await get_questionnaire(site, drawn.run_id, RubricQuery(rubric=drawn.rubric)) if drawn else None
+    return Audit(form, progress)
 
 
 @route("GET", "/audit/{id}")
@@ -87,9 +99,8 @@ async def get_questionnaire(site: Site, id: str, query: RubricQuery) -> Question
     run = await site.run(id)
     if (rubric := rubric_named(site, query.rubric) if query.rubric else next(iter(asking(site, run)), None)) is None:
         raise InputError("No rubric with criteria applies to this run.")
-    blind = structs.replace(
-        run, findings=(), undecided=(), match=None, judging=(), verdicts=(), review=None, flagged=False, success=None
-    )
+    blind = structs.replace(run, findings=(), undecided=(), match=None, flagged=False, success=None)
+    blind = structs.replace(blind, judging=(), verdicts=(), review=None, decisions={}, feedback=(), labels=None)
     return Questionnaire(rubric.name, [Question(criterion.name, criterion.ask) for criterion in rubric.criteria], blind)
 
 
@@ -97,7 +108,8 @@ async def get_questionnaire(site: Site, id: str, query: RubricQuery) -> Question
 async def label_trajectory(site: Site, who: str, id: str, body: NewLabel) -> Label:
     """Record a reviewer's answers to a rubric's criteria
 
-    The run is kept for as long as its label.
+    An audit is never replaced, and only a run's first one measures the judge. Other labels replace the same person's
+    earlier answers. The run is kept for as long as its labels.
     """
     rubric = rubric_named(site, body.rubric)
     label = await site.labels.record(id, rubric, body.answers, by=body.author(who), audit=body.audit, note=body.note)
@@ -108,7 +120,7 @@ async def label_trajectory(site: Site, who: str, id: str, body: NewLabel) -> Lab
 
 @route("GET", "/trajectories/{id}/labels")
 async def list_labels(site: Site, id: str) -> Labelled:
-    """List a run's labels"""
+    """List a run's labels, oldest first"""
     return Labelled(await site.labels.of(id))
 
 
@@ -124,6 +136,11 @@ async def judge_labelled_runs(site: Site, query: RubricQuery) -> Count:
     if query.rubric:
         rubric_named(site, query.rubric)
     return Count(await Dispatcher(site.settings, site.database).judge_labelled(site.rubrics.current, query.rubric))
+
+
+def of_present_rubrics(site: Site, progress: list[Progress]) -> list[Progress]:
+    names = {rubric.name for rubric in site.rubrics.current if rubric.criteria}
+    return [each for each in progress if each.rubric in names]
 
 
 def asking(site: Site, run: Trajectory) -> list[Rubric]:
