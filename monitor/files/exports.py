@@ -1,4 +1,4 @@
-"""Trace files to OTLP requests: protobuf, OTLP/JSON, and what Tempo and Jaeger let people download."""
+"""Trace files to OTLP requests: protobuf, OTLP/JSON, and the downloads of Tempo, Jaeger and Langfuse."""
 
 import base64
 import re
@@ -10,7 +10,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from monitor.errors import InputError
-from monitor.files import jaeger
+from monitor.files import jaeger, langfuse
 from monitor.otlp import decode, wire
 from monitor.trajectory import Json
 
@@ -44,6 +44,8 @@ def from_document(document: dict[str, Json]) -> decode.Request | None:
     for key in ("resourceSpans", "resource_spans", "batches"):
         if key in document:
             return wire.from_document({"resourceSpans": _as_otlp(document[key])}, ExportTraceServiceRequest)
+    if (request := langfuse.from_document(document)) is not None:
+        return request
     try:
         return jaeger.from_document(document)
     except msgspec.ValidationError as error:

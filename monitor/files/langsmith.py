@@ -76,10 +76,12 @@ def calls_in(outputs: Json) -> tuple[ExpectedCall, ...]:
     for key in ("reference", "calls", "tool_calls"):
         if isinstance(listed := holder.get(key), list):
             return runs.expected_calls([mapping(call).get("function") or mapping(call) for call in listed], key)
-    if isinstance(messages := holder.get("messages"), list):
+    # LangSmith's built-in chat schema has the one reply under "message".
+    messages = [holder["message"]] if isinstance(holder.get("message"), dict) else holder.get("messages")
+    if isinstance(messages, list):
         items = (item for message in messages for item in shapes.read(message))
         return tuple(ExpectedCall(tool=item.tool, args=item.args) for item in items if isinstance(item, shapes.Request))
-    raise InputError('the outputs hold no list of "calls", "tool_calls" or "messages"')
+    raise InputError('the outputs hold no list of "calls", "tool_calls" or "messages", and no "message"')
 
 
 def _questions(inputs: Json) -> Iterator[str]:

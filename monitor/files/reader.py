@@ -6,15 +6,15 @@ from pathlib import Path
 
 from monitor.dialects import Reading
 from monitor.errors import InputError
-from monitor.files import exports, runs, sources
+from monitor.files import exports, formats, runs, sources
 from monitor.files.sources import Piece, Source
 from monitor.otlp.decode import Request
 from monitor.trajectory import Json, Trajectory
 
 MOST_PROBLEMS_IN_A_ROW = 100
 
-_DATA_SUFFIXES = frozenset({".json", ".jsonl", ".ndjson", ".pb", ".binpb", ".otlp"})
-_UNKNOWN = 'neither traces (OTLP, Jaeger or Tempo) nor a run (an object with "messages" or "calls")'
+_DATA_SUFFIXES = frozenset({".json", ".jsonl", ".ndjson", ".pb", ".binpb", ".otlp", ".eval"})
+_UNKNOWN = 'neither traces (OTLP, Jaeger, Tempo or Langfuse) nor a run (an object with "messages" or "calls")'
 _MISTAKEN = {
     "role": 'a lone message; a run is {"messages": [...]}',
     "inputs": "not a run; if this is a LangSmith dataset, give it to `eval` with --references",
@@ -53,7 +53,7 @@ class Reader:
                 self.on_problem(Problem(source.path, None, f"cannot be read: {error.strerror}"))
                 continue
             with file:
-                for item in self._items(source, sources.pieces(file)):
+                for item in self._items(source, formats.as_run_files(sources.pieces(file))):
                     yield source.path, item
                     if self.on_progress and file.seekable():
                         self.on_progress(done + file.tell(), total)

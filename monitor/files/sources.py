@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from monitor.errors import InputError
+from monitor.files import archive
 from monitor.settings import MIB
 from monitor.trajectory import Json
 
@@ -80,7 +81,9 @@ def pieces(file: io.BufferedReader) -> Iterator[Piece]:
             yield Piece(None, _within_limit(stream.read(MOST_RECORD_BYTES + 1)))
         elif head[:1] < b"\x10" and head[4:5] == b"\n" and b"\x12" in head:
             yield from _length_prefixed(stream)
-        elif head.startswith((b"PK\x03\x04", b"\x28\xb5\x2f\xfd", b"BZh", b"\xfd7zXZ")):
+        elif head.startswith(b"PK\x03\x04"):
+            yield from _inspect_archive(file)
+        elif head.startswith((b"\x28\xb5\x2f\xfd", b"BZh", b"\xfd7zXZ")):
             raise InputError("the file is packed with something other than gzip; unpack it first")
         else:
             yield from _json(io.TextIOWrapper(stream, json.detect_encoding(head), errors="surrogateescape"))
@@ -90,12 +93,31 @@ def pieces(file: io.BufferedReader) -> Iterator[Piece]:
         yield Piece(None, InputError(f"the file cannot be read to its end: {error}"))
 
 
+def _inspect_archive(file: BinaryIO) -> Iterator[Piece]:
+    """Each sample as a log of its own, so that only one is in memory."""
+    members = archive.members(file, most_each=MOST_RECORD_BYTES, most_in_all=_most_unpacked(file))
+    values = (piece.content for member in members for piece in _values(member.decode(), line=1))
+    header = next(values, None)
+    if not isinstance(header, dict):
+        raise InputError("the Inspect log's header is damaged")
+    first = next(values, None)
+    if first is None:
+        yield Piece(None, header)
+        return
+    for sample in chain([first], values):
+        yield Piece(None, sample if isinstance(sample, InputError) else {**header, "samples": [sample]})
+
+
+def _most_unpacked(packed: BinaryIO) -> int:
+    return max(MOST_RECORD_BYTES, MOST_INFLATION * os.fstat(packed.fileno()).st_size)
+
+
 class _Inflated(io.RawIOBase):
     """Unpacks gzip in small steps, so that all that comes before a fault is still read."""
 
     def __init__(self, packed: BinaryIO) -> None:
         self._file = gzip.GzipFile(fileobj=packed)
-        self._room = max(MOST_RECORD_BYTES, MOST_INFLATION * os.fstat(packed.fileno()).st_size)
+        self._room = _most_unpacked(packed)
         self._limited = packed.seekable()  # A pipe has no size to compare with.
 
     def readable(self) -> bool:
