@@ -41,13 +41,17 @@ class AssertableMatch(Match, kw_only=True):
         return self.matched is True
 
 
-def load(*paths: File, on_problem: Callable[[str], None] | None = None) -> list[Trajectory]:
+def load(
+    *paths: File, on_problem: Callable[[str], None] | None = None, dispatch_tools: Iterable[str] = ()
+) -> list[Trajectory]:
     """Reads trace exports, run files, or folders of them. The runs are not scored yet.
 
     An unreadable record raises InputError, unless `on_problem` is given to take its "file:line: cause".
+    `dispatch_tools` are values of `--dispatch-tool`, such as "execute_tool:name:params".
     """
     problems: list[files.Problem] = []
-    runs = files.load([Path(path) for path in paths], Reading(), on_problem=problems.append)
+    reading = Reading(dispatch_tools=[dispatch_tools] if isinstance(dispatch_tools, str) else list(dispatch_tools))
+    runs = files.load([Path(path) for path in paths], reading, on_problem=problems.append)
     for problem in map(str, problems):
         if on_problem is None:
             raise InputError(problem)

@@ -48,6 +48,7 @@ class Settings:
     version_attribute: tuple[str, ...] = _setting((), "Attribute that names the version, ahead of the usual ones.")
     conversation_attribute: tuple[str, ...] = _setting((), "Attribute that names the conversation, likewise.")
     tool_error_pattern: str | None = _setting(None, "RE2 pattern; a call whose result matches it has failed.")
+    dispatch_tool: tuple[str, ...] = _setting((), "A tool that runs others, as in execute_tool:name:params.")
 
     no_redact: bool = _setting(False, "Store and judge text as it came.")
     redact_pattern: tuple[str, ...] = _setting((), "RE2 pattern to redact, besides the built-in ones.")

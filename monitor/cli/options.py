@@ -17,7 +17,7 @@ import click
 from monitor.errors import InputError
 from monitor.settings import Settings
 
-READING = ("agent_attribute", "version_attribute", "conversation_attribute", "tool_error_pattern")
+READING = ("agent_attribute", "version_attribute", "conversation_attribute", "tool_error_pattern", "dispatch_tool")
 REDACTION = ("no_redact", "redact_pattern", "redact_key")
 JUDGE = ("judge_model", "judge_api_base", "judge_context_tokens", "judge_concurrency", "judge_timeout")
 REDIS = ("redis_url", "namespace", "data_dir")

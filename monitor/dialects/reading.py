@@ -49,7 +49,7 @@ class Reading:
     @classmethod
     def of(cls, settings: Settings) -> Self:
         names = settings.agent_attribute, settings.version_attribute, settings.conversation_attribute
-        return cls(*names, settings.tool_error_pattern)
+        return cls(*names, settings.tool_error_pattern, settings.dispatch_tool)
 
     def reports_failure(self, result: Json) -> bool:
         """Whether a result's text, or its compact JSON, matches the user's pattern."""

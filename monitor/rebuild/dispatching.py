@@ -3,7 +3,8 @@
 from msgspec import structs
 
 from monitor.dialects import Reading
-from monitor.trajectory import Call, ExpectedCall, Gap, Tool, Trajectory
+from monitor.rebuild.timeline import MOST_COMPARED, Draft, Line
+from monitor.trajectory import Call, ExpectedCall, Gap, Json, Tool, Trajectory
 
 _UNKNOWN_TARGET = Gap(
     kind="partial_content",
@@ -11,6 +12,24 @@ _UNKNOWN_TARGET = Gap(
     fix="Record the arguments of tool calls, whole.",
     hides_calls=True,
 )
+
+
+def pair_inner_spans(lines: list[Line], reading: Reading) -> list[Line]:
+    """Where only the inner tool has a span, gives that span to the model's request for the dispatching tool."""
+    if not reading.dispatchers:
+        return lines
+    drafts = [line for line in lines if isinstance(line, Draft)]
+    waiting: dict[tuple[str, int | None], list[tuple[Draft, Json]]] = {}
+    requested_by: dict[Draft | None, Draft] = {}
+    for draft in drafts:
+        if draft.request and not draft.ran and (inner := reading.dispatched(draft.tool, draft.request.args)):
+            waiting.setdefault((inner.tool, draft.step), []).append((draft, inner.args))
+        elif draft.ran and not draft.request and (requests := waiting.get((draft.tool, draft.step))):
+            same = (at for at, (_, args) in enumerate(requests[:MOST_COMPARED]) if args == draft.ran.args)
+            outer, _ = requests.pop(next(same, 0))
+            outer.ran, requested_by[draft] = draft.ran, outer
+        draft.parent = requested_by.get(draft.parent, draft.parent)
+    return [line for line in lines if not (isinstance(line, Draft) and line in requested_by)]
 
 
 def with_inner_tools(run: Trajectory, reading: Reading) -> Trajectory:
@@ -26,13 +45,15 @@ def with_inner_tools(run: Trajectory, reading: Reading) -> Trajectory:
 
 
 def _inner_call(call: Call, reading: Reading) -> Call:
-    inner = reading.dispatched(call.tool, call.args)
-    return structs.replace(call, tool=inner.tool, args=inner.args, malformed_args=inner.malformed) if inner else call
+    while inner := reading.dispatched(call.tool, call.args):  # The inner tool may dispatch too.
+        call = structs.replace(call, tool=inner.tool, args=inner.args, malformed_args=inner.malformed)
+    return call
 
 
 def _inner_expected(call: ExpectedCall, reading: Reading) -> ExpectedCall:
-    inner = reading.dispatched(call.tool, call.args)
-    return ExpectedCall(tool=inner.tool, args=inner.args) if inner else call
+    while inner := reading.dispatched(call.tool, call.args):
+        call = ExpectedCall(tool=inner.tool, args=inner.args)
+    return call
 
 
 def _tools(run: Trajectory, inner_calls: tuple[Call, ...]) -> tuple[Tool, ...] | None:
