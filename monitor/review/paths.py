@@ -1,10 +1,11 @@
 """Paths that reviewers accepted for a task, besides those in the rubrics. They stay until someone withdraws them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import msgspec
 
 from monitor.errors import InputError
+from monitor.rubric import Rubric
 from monitor.store.database import Database, digest
 from monitor.store.runs import Runs
 from monitor.store.transaction import Transaction
@@ -22,6 +23,23 @@ class AcceptedPath(Record, kw_only=True):
     calls: tuple[ExpectedCall, ...]
     by: str
     at: str
+
+
+def effect(run: Trajectory, rubrics: Sequence[Rubric]) -> str:
+    """What an accepted path does to later runs like this one, in words. It follows `monitor.scoring.score`."""
+    applying = [rubric for rubric in rubrics if rubric.applies(run)]
+    levels = {level for rubric in applying for check, level in rubric.checks.items() if check == "reference"}
+    references = [rubric.tasks[run.task] for rubric in applying if run.task is not None and run.task in rubric.tasks]
+    matching = "Later runs of this task that make the same calls match"
+    if references and all(reference.state is not None for reference in references):
+        matching += ", if they also end in the state that the rubric gives"
+    if run.success is not None:
+        flags = "Runs that state their own outcome, as this one does, are never flagged for differing"
+    elif levels and "flag" not in levels:
+        flags = f"The rubric sets the reference check to {min(levels)}, so no run is flagged for differing"
+    else:
+        flags = "Those that match no valid path are flagged"
+    return f"{matching}. {flags}. Other checks still apply, and stored runs are not checked again."
 
 
 class AcceptedPaths:

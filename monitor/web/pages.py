@@ -11,6 +11,7 @@ from starlette.responses import RedirectResponse, Response
 
 from monitor.drift.episode import Episode
 from monitor.metrics.labels import OTHER
+from monitor.review import paths
 from monitor.scoring import CHECKS
 from monitor.store.indexes import WAITING, facet, spellings
 from monitor.trajectory import Record, Trajectory, timestamp
@@ -109,12 +110,18 @@ async def run_page(site: Site, request: Request, id: str, query: Trail) -> Respo
         reviews=(await review.list_reviews(site, id)).reviews,
         labels=(await judging.list_labels(site, id)).labels,
         accepted=next((path for path in await site.paths.of_task(run.task) if path.trajectory_id == id), None),
+        path_effect=paths.effect(run, site.rubrics.current),
         rubrics=[rubric.name for rubric in judging.asking(site, run)],
         has_judge=bool(site.settings.judge_model),
         trace_url=site.settings.trace_url,
         back=query.origin if query.parameters or run.flagged else "/runs",
         following=url(f"/trajectories/{id}/next", query.parameters),
     )
+
+
+@route("GET", "/paths")
+async def paths_page(site: Site, request: Request, query: review.PathQuery) -> Response:
+    return page(request, "paths", paths=(await review.list_paths(site, query)).paths, task=query.task)
 
 
 @route("GET", "/trajectories/{id}/next")

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 
-from monitor.trajectory import Call, Context, Message, Trajectory
+from monitor.faults import Cause, cause_of, flags
+from monitor.trajectory import Call, Context, Finding, Message, Trajectory
 
 _DEEPEST = 3
 _FOLD_ABOVE_CALLS = 30
@@ -66,6 +67,36 @@ class Stretch:
         return sum(any(remark.tone == "bad" for remark in line.remarks) for line in self.calls)
 
 
+@dataclass(frozen=True)
+class Fault:
+    """All that one check found about one tool, or one criterion that failed."""
+
+    cause: Cause
+    flags: bool
+    text: str
+    calls: Sequence[int]
+    scripted: bool = False
+
+
+def faults(run: Trajectory) -> list[Fault]:
+    """Those that flag the run come first."""
+    by_cause: defaultdict[Cause, list[Finding]] = defaultdict(list)
+    for finding in run.findings:
+        by_cause[cause_of(run, finding)].append(finding)
+    found = [
+        Fault(
+            cause,
+            flags=any(finding.severity == "flag" for finding in findings),
+            text=_typical(run, findings).message,
+            calls=list(dict.fromkeys(finding.call for finding in findings if finding.call is not None)),
+        )
+        for cause, findings in by_cause.items()
+    ]
+    failed = [verdict for verdict in run.verdicts if verdict.verdict == "fail"]
+    found += [Fault(cause_of(run, each), flags(each), each.reason, each.calls, each.scripted) for each in failed]
+    return sorted(found, key=lambda fault: not fault.flags)
+
+
 def lay_out(run: Trajectory, focus: str | None = None) -> list[Stretch]:
     """Calls of the tool `focus` are marked, and the first few stay out of folds."""
     entries = list(_entries(_messages(run), run.calls, _remarks(run), focus))
@@ -85,6 +116,14 @@ def longest_value(run: Trajectory) -> int:
     """The characters that each value may show, so that no run makes a page too heavy to open."""
     values = len(run.messages) + len(run.context.messages) + 2 * (len(run.calls) + len(run.context.calls))
     return max(_LEAST_CHARACTERS, min(_MOST_CHARACTERS, _PAGE_CHARACTERS // (values or 1)))
+
+
+def _typical(run: Trajectory, findings: Sequence[Finding]) -> Finding:
+    """The one to show for a cause's findings: the last about the most repeated call, as it has the final count."""
+    by_arguments: defaultdict[str, list[Finding]] = defaultdict(list)
+    for finding in findings:
+        by_arguments[repr(None if finding.call is None else run.calls[finding.call].args)].append(finding)
+    return max(by_arguments.values(), key=len)[-1]
 
 
 def _messages(run: Trajectory) -> list[Message]:

@@ -2,10 +2,12 @@ from contextlib import AsyncExitStack
 
 import httpx
 import pytest
+from playwright.async_api import async_playwright
 
 from monitor.runtime.rubrics import LiveRubrics
 from monitor.settings import Settings
 from monitor.web import create_app
+from tests.support.processes import program
 from tests.support.web import RUBRIC
 
 
@@ -47,3 +49,11 @@ def _person(name):
 
 
 ana, ben = _person("Ana"), _person("Ben")
+
+
+@pytest.fixture
+async def browser():
+    async with async_playwright() as playwright:
+        chromium = await playwright.chromium.launch(executable_path=program("chromium", "chromium-browser", "chrome"))
+        yield chromium
+        await chromium.close()

@@ -3,9 +3,8 @@
 import re
 from urllib.parse import quote
 
-import pytest
 from msgspec import structs
-from playwright.async_api import async_playwright, expect
+from playwright.async_api import expect
 
 from monitor.review.paths import AcceptedPaths
 from monitor.review.reviews import Reviews
@@ -24,37 +23,12 @@ from monitor.trajectory import (
     timestamp,
 )
 from tests.support import traces
-from tests.support.processes import ROOT, eventually, program
+from tests.support.browser import go, open_page
+from tests.support.processes import ROOT, eventually
 from tests.support.provider import Provider
 from tests.support.web import judge_in_sample, listed, make_run, open_episode, store
 
 TOKEN = "open sesame"
-expect.set_options(timeout=60_000)
-
-
-@pytest.fixture
-async def browser():
-    async with async_playwright() as playwright:
-        chromium = await playwright.chromium.launch(executable_path=program("chromium", "chromium-browser", "chrome"))
-        yield chromium
-        await chromium.close()
-
-
-async def open_page(browser, toolwatch, **options):
-    """Its `complaints` are script errors, breaches of the content policy, and requests to other hosts."""
-    page = await browser.new_page(base_url=toolwatch.web_url, **options)
-    page.set_default_timeout(60_000)
-    page.complaints = []
-    page.on("pageerror", lambda error: page.complaints.append(error))
-    page.on("console", lambda message: message.type == "error" and page.complaints.append(message.text))
-    page.on("request", lambda request: request.url.startswith(toolwatch.web_url) or page.complaints.append(request.url))
-    return page
-
-
-async def go(page, key):
-    """Presses a key that loads a page."""
-    async with page.expect_navigation():
-        await page.keyboard.press(key)
 
 
 def alert_link(toolwatch):

@@ -1,16 +1,19 @@
 import re
 
 import pytest
+from msgspec import structs
 
 from monitor.dialects import Reading
 from monitor.files import load
+from monitor.review.paths import AcceptedPaths
+from monitor.rubric import load_rubrics
 from monitor.scoring import score
 from monitor.settings import MIB
 from monitor.trajectory import Call, ExpectedCall, Match, Message
 from monitor.web import pages, timeline
 from tests.support import traces
 from tests.support.pipeline import Pipeline
-from tests.support.web import judge_in_sample, make_run, observe_drift, open_episode, store, text_of, verdicts
+from tests.support.web import RUBRIC, judge_in_sample, make_run, observe_drift, open_episode, store, text_of, verdicts
 
 
 async def test_with_no_data_the_overview_shows_how_to_connect_and_what_is_arriving(connect, database):
@@ -132,3 +135,35 @@ async def test_every_page_opens_on_recorded_traces_of_real_frameworks(web, datab
     for run in runs:
         text = await text_of(web, f"/trajectories/{run.id}")
         assert [call.tool for call in run.calls if call.tool not in text] == [], run.id
+
+
+async def test_a_run_has_a_line_for_each_repeated_tool_with_its_final_count(web, database):
+    run = make_run(*["search"] * 94, *["fetch"] * 5)
+    others = (Call(tool="search", args={"q": "other"}, result="ok", status="ok"),) * 3
+    (run,) = await store(database, score(structs.replace(run, calls=run.calls + others), []))
+    summary = (await web.get(f"/trajectories/{run.id}")).text.partition("What is wrong")[2].partition("</ul>")[0]
+    assert re.findall(r"(\w+) was called (\d+) times", summary) == [("search", "94"), ("fetch", "5")]
+
+
+@pytest.mark.parametrize(
+    ("rubric", "success", "says"),
+    [
+        ("", None, "Those that match no valid path are flagged"),
+        ("", True, "never flagged for differing"),
+        ("checks: {reference: note}", None, "to note, so no run is flagged"),
+        ("references: [{task: t, state: {paid: 1}}]", None, "if they also end in the state"),
+    ],
+)
+async def test_an_accepted_path_is_listed_and_promises_only_the_flags_that_come(
+    connect, database, rubric_file, rubric, success, says
+):
+    rubric_file.write_text(RUBRIC + rubric)
+    web, (run,) = connect(), await store(database, make_run("lookup", "refund", task="t", success=success))
+    assert "No accepted paths" in await text_of(web, "/paths")
+    await web.put(f"/api/v1/paths/{run.id}", json={"by": "ana"})
+    assert "t lookup → refund ana" in await text_of(web, "/paths")
+
+    page, accepted = await text_of(web, f"/trajectories/{run.id}"), await AcceptedPaths(database).for_tasks(["t"])
+    later = score(make_run("other", task="t", success=success), load_rubrics(rubric_file), accepted=accepted["t"])
+    assert says in page
+    assert ("no valid path are flagged" in page) == later.flagged

@@ -95,6 +95,17 @@ function reveal() {
   target?.scrollIntoView({ block: "center" });
 }
 
+// "Back" leads to the page from which this tab came to its runs, however many it has stepped through since.
+function pointBack() {
+  const link = document.querySelector("[data-origin]");
+  if (!link) return;
+  const from = document.referrer.startsWith(`${location.origin}/`) && new URL(document.referrer).pathname;
+  if (!from || from === "/sign-in") sessionStorage.removeItem("origin");
+  else if (!from.startsWith("/trajectories/")) sessionStorage.setItem("origin", document.referrer);
+  const origin = sessionStorage.getItem("origin");
+  if (origin && origin !== link.href) Object.assign(link, { href: origin, textContent: "← Back" });
+}
+
 document.addEventListener("keydown", (event) => {
   if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing) return;
   if (event.target.matches("input:not([type=radio]), textarea, select")) {
@@ -139,6 +150,7 @@ window.addEventListener("pageshow", (event) => {
   sessionStorage.removeItem("done");
   if (done) tell(...JSON.parse(done));
   for (const field of drafts()) field.value = sessionStorage.getItem(draftKey(field)) ?? field.defaultValue;
+  pointBack();
   reveal();
   for (const example of all(".example .timeline")) {
     const call = example.querySelector(".in-focus, .remark.bad");
