@@ -29,9 +29,9 @@ generate: .venv/.dev ## Rewrite the alert rules, dashboards and chart schema fro
 
 lock: ## Pin the dependencies again; needs uv
 	uv pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-header --no-annotate \
-		pyproject.toml -o requirements.txt
+		pyproject.toml --all-extras -o requirements.txt
 	uv pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-header --no-annotate \
-		pyproject.toml --group dev --constraint requirements.txt -o requirements-dev.txt
+		pyproject.toml --all-extras --group dev --constraint requirements.txt -o requirements-dev.txt
 	echo hatchling | uv pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-header --no-annotate \
 		- -o requirements-build.txt
 

@@ -1,30 +1,33 @@
-"""One request to the judge's model. The only module that knows litellm; it never retries."""
+"""One request to a model. This is the only module that imports litellm, and it never retries."""
 
 import asyncio
 import functools
 import gc
 import logging
 import os
+import re
 import threading
 import warnings
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from monitor.errors import InputError
-from monitor.judge.faults import Fault, Scrubber, retry_after
-from monitor.judge.prompt import Prompt, build_prompt
-from monitor.judge.reply import reply_schema
-from monitor.rubric import Rubric
+from monitor.judge import providers
+from monitor.judge.errors import CallError, Scrubber, retry_after
+from monitor.judge.prompt import CountTokens, Prompt
 from monitor.settings import Settings
-from monitor.trajectory import Record, Trajectory
+from monitor.trajectory import Record
 
 _DEFAULT_WINDOW_TOKENS = 32_000  # Even where the model takes more: one run must not eat the hour's budget.
 _UNKNOWN_WINDOW_TOKENS = 8192
 _TOKENIZER_MARGIN = 1.15  # We count with cl100k; other tokenizers need more tokens.
-_REPLY_TOKENS, _TOKENS_PER_CRITERION, _REASONING_TOKENS = 200, 120, 3000
+_LEAST_TOKEN_RATIO = 0.7  # No tokenizer in use needs fewer tokens than this share of cl100k's, for ASCII text.
+_REASONING_TOKENS = 3000
 _REASONS = {401: "unauthorized", 402: "unauthorized", 403: "unauthorized", 404: "unknown_model", 429: "rate_limited"}
 _REJECTIONS_TO_PAUSE = 3
+_SCHEMA_ERROR = re.compile("json_schema|grammar is too large|schema is too complex")
+_RETRY_DELAY = re.compile(r"retryDelay\W+([\d.]+)s")  # Google puts it in the body, and sends no Retry-After.
 
 _Result = TypeVar("_Result")
 
@@ -40,7 +43,6 @@ class Usage(Record):
 
 class Request(Record):
     prompt: Prompt
-    rubric: Rubric
     reply_tokens: int
 
 
@@ -48,6 +50,7 @@ class Completion(Record):
     text: str
     refused: bool
     cut_off: bool
+    truncated_to: int | None  # The tokens that the provider read, if it dropped much of the prompt.
     usage: Usage
 
 
@@ -58,7 +61,7 @@ def _loop() -> asyncio.AbstractEventLoop:
     return loop
 
 
-def aside(work: Coroutine[Any, Any, _Result]) -> Future[_Result]:
+def on_model_thread(work: Coroutine[Any, Any, _Result]) -> Future[_Result]:
     """Runs on litellm's own thread. Its imports take seconds, and must stall neither the receiver nor an exit."""
     return asyncio.run_coroutine_threadsafe(work, _loop())
 
@@ -79,6 +82,7 @@ def _litellm() -> Any:
     warnings.filterwarnings(
         "ignore", r"coroutine '.*(acompletion|async_completion).*' was never awaited", RuntimeWarning
     )
+    warnings.filterwarnings("ignore", ".* the `ReadOnly` qualifier", UserWarning)  # pydantic, about litellm's types.
     return litellm
 
 
@@ -96,11 +100,14 @@ class Model:
         provider, self._facts = self._look_up(base) if self.name else ("", {})
         known = self._facts.get("max_input_tokens") or (_UNKNOWN_WINDOW_TOKENS if self.name else _DEFAULT_WINDOW_TOKENS)
         self.window: int = settings.judge_context_tokens or min(known, _DEFAULT_WINDOW_TOKENS)
-        self._connection = {"model": self.name, "api_base": base}
+        providers.check_library(provider, self.name)
+        self._connection = {"model": self.name, "api_base": base} | providers.options(provider, self.window)
+        self._marks_cache = providers.needs_cache_marks(provider, self._facts)
+        self.reply_factor = 1  # Raised once a reply has needed more room, as a reasoning model's under an alias does.
         # A local server wants no key, but OpenAI's client insists on one. The stand-in never gets a real one.
         if scripted or (base and provider == "openai" and not os.environ.get("OPENAI_API_KEY")):
             self._connection["api_key"] = "none"
-        self._unsupported: set[str] = set()
+        self._unsupported = providers.unwanted_parameters(self.name)
         self._rejections = 0  # In a row.
 
     @classmethod
@@ -108,15 +115,16 @@ class Model:
         async def load() -> Model:
             return cls(settings, scripted=scripted)
 
-        return await asyncio.wrap_future(aside(load()))
+        return await asyncio.wrap_future(on_model_thread(load()))
 
-    def request(self, run: Trajectory, rubric: Rubric, *, window: int, stretch: int = 1) -> Request | None:
-        """None if the run cannot fit the window. `stretch` multiplies the room for the reply."""
-        wanted = _REPLY_TOKENS + _TOKENS_PER_CRITERION * len(rubric.criteria)
-        wanted += _REASONING_TOKENS if self._facts.get("supports_reasoning") else 0
-        reply_tokens = min(wanted * stretch, window // 2, self._facts.get("max_output_tokens") or window)
-        prompt = build_prompt(run, rubric, int((window - reply_tokens) / _TOKENIZER_MARGIN), self._count)
-        return Request(prompt, rubric, reply_tokens) if prompt else None
+    def request(
+        self, write: Callable[[int, CountTokens], Prompt | None], reply_tokens: int, *, window: int, factor: int = 1
+    ) -> Request | None:
+        """None if `write` cannot fit its prompt in the window. `factor` multiplies the room for the reply."""
+        wanted = (reply_tokens + (_REASONING_TOKENS if self._facts.get("supports_reasoning") else 0)) * factor
+        reply_tokens = min(wanted, window // 2, self._facts.get("max_output_tokens") or window)
+        prompt = write(int((window - reply_tokens) / _TOKENIZER_MARGIN), self._count)
+        return Request(prompt, reply_tokens) if prompt else None
 
     def at_most(self, request: Request) -> Usage:
         return self.price(int(request.prompt.tokens * _TOKENIZER_MARGIN), request.reply_tokens)
@@ -127,15 +135,15 @@ class Model:
         return Usage(prompt_tokens + reply_tokens, dollars)
 
     async def complete(self, request: Request) -> Completion:
-        """Raises Fault."""
+        """Raises CallError."""
         try:
             async with asyncio.timeout(self._timeout):  # The client's own timeout restarts with every byte.
-                return await asyncio.wrap_future(aside(self._complete(request)))
+                return await asyncio.wrap_future(on_model_thread(self._complete(request)))
         except TimeoutError:
-            raise Fault("timeout", f"no reply within --judge-timeout ({self._timeout:g} s)") from None
+            raise CallError("timeout", f"no reply within --judge-timeout ({self._timeout:g} s)") from None
 
     async def _complete(self, request: Request) -> Completion:
-        schema = {"name": "verdicts", "strict": True, "schema": reply_schema(request.rubric)}
+        schema = {"name": "answer", "strict": True, "schema": request.prompt.schema}
         optional = {"temperature": 0, "response_format": {"type": "json_schema", "json_schema": schema}}
         optional = {name: value for name, value in optional.items() if name not in self._unsupported}
         limit = "max_completion_tokens" if "max_tokens" in self._unsupported else "max_tokens"
@@ -143,7 +151,7 @@ class Model:
         prompt = request.prompt
         try:
             response = await self._litellm.acompletion(
-                messages=[{"role": "system", "content": prompt.system}, {"role": "user", "content": prompt.user}],
+                messages=providers.messages(prompt, mark_cache=self._marks_cache),
                 timeout=self._timeout,
                 max_retries=0,
                 drop_params=True,
@@ -162,15 +170,25 @@ class Model:
         if billed := response._hidden_params.get("response_cost"):  # It knows the discounts for cached input.
             usage = Usage(usage.tokens, billed)
         refused = bool(refusal) or choice.finish_reason == "content_filter"
-        return Completion(text, refused, choice.finish_reason == "length", usage)
+        read = response.usage.prompt_tokens
+        truncated_to = read if self._is_truncated(prompt, read) else None
+        return Completion(text, refused, choice.finish_reason == "length", truncated_to, usage)
 
-    def _classify(self, error: Exception, optional: set[str]) -> Fault:
-        """litellm's errors have no common base. It guesses a status from an error's words, calls a refused connection
-        a 500, and calls what it cannot parse a connection error."""
+    def _is_truncated(self, prompt: Prompt, read: int) -> bool:
+        """Only the ASCII text is counted: for other scripts, tokenizers differ by a factor of three or more."""
+        if not 0 < read < prompt.tokens * _LEAST_TOKEN_RATIO:  # 0 means that the provider did not say.
+            return False
+        ascii_words = (word for word in str(prompt).encode("ascii", "ignore").decode().split(" ") if word)
+        return read < self._count(" ".join(ascii_words)) * _LEAST_TOKEN_RATIO
+
+    def _classify(self, error: Exception, optional: set[str]) -> CallError:
+        """Goes by the provider's own status where it can. litellm's exception types mislead: it guesses a status from
+        an error's words, calls a refused connection a 500, and calls a reply that it cannot parse a connection error.
+        """
         litellm, message = self._litellm, str(error).partition("\nTraceback")[0]
         status = getattr(error, "litellm_provider_origin_status", None) or getattr(error, "status_code", 500)
         text = message.lower().replace("apiconnectionerror", "")
-        named = {name for name in optional if name in text.replace("json_schema", "response_format")}
+        named = {name for name in optional if name in _SCHEMA_ERROR.sub("response_format", text)}
         # "Request too large" is OpenAI's 429 for a call above the account's tokens a minute. No wait helps that.
         if isinstance(error, litellm.ContextWindowExceededError) or status == 413 or "request too large" in text:
             reason = "too_long"
@@ -189,14 +207,15 @@ class Model:
             self._rejections += 1
             reason = "rejected" if self._rejections < _REJECTIONS_TO_PAUSE else "all_rejected"
         headers = getattr(error, "litellm_response_headers", None) or {}
-        return Fault(reason, self.scrub(message), retry_after(headers.get("retry-after")))
+        delay = _RETRY_DELAY.search(message)
+        return CallError(reason, self.scrub(message), retry_after(delay[1] if delay else headers.get("retry-after")))
 
     def _look_up(self, base: str | None) -> tuple[str, dict[str, Any]]:
         try:
             provider = self._litellm.get_llm_provider(self.name, api_base=base)[1]
         except self._litellm.BadRequestError:
             raise InputError(
-                f"--judge-model {self.name!r} names no provider that litellm knows. "
+                f"the judge model {self.name!r} names no provider that litellm knows. "
                 "Write it as PROVIDER/MODEL, such as openai/gpt-4o-mini; any OpenAI-style server is openai/MODEL."
             ) from None
         try:

@@ -3,15 +3,17 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import cache
 from typing import cast
 
 from msgspec import structs
 
-from monitor.judge import conversation
-from monitor.judge.asking import Assessment, Judge
+from monitor.judge import asking, conversation
+from monitor.judge.asking import Assessment
+from monitor.judge.client import Client
 from monitor.judge.decisions import screen
-from monitor.judge.faults import Fault, Gate
-from monitor.judge.model import Model, Usage, aside
+from monitor.judge.errors import CallError
+from monitor.judge.model import Model, on_model_thread
 from monitor.rubric import Rubric
 from monitor.settings import Settings
 from monitor.trajectory import Judging, Record, Trajectory
@@ -44,7 +46,7 @@ def judge_all(trajectories: Sequence[Trajectory], rubrics: Sequence[Rubric], set
         structs.replace(run, judging=tuple(why), verdicts=()) for run, why in zip(trajectories, skipped, strict=True)
     ]
     work = [(task.rubric, [trajectories[place] for place in task.places]) for task in tasks]
-    assessments = aside(_assess_all(work, settings)).result() if work else []
+    assessments = on_model_thread(_assess_all(work, settings)).result() if work else []
     for task, shares in zip(tasks, assessments, strict=True):
         for place, share in zip(task.places, shares, strict=True):
             run = runs[place]
@@ -56,10 +58,11 @@ def judge_all(trajectories: Sequence[Trajectory], rubrics: Sequence[Rubric], set
 
 def dry_run(trajectories: Sequence[Trajectory], rubrics: Sequence[Rubric], settings: Settings) -> list[Preview]:
     """What `judge_all` would send. It needs no model; without one, there is no cost."""
-    model, previews = Model(settings), []
+    load, previews = cache(Model), []
     for task in _plan(trajectories, rubrics, "any")[0]:
         run = conversation.join([trajectories[place] for place in task.places])
-        if request := model.request(run, task.rubric, window=model.window):
+        model, question = load(asking.settings_for(task.rubric, settings)), asking.question(run, task.rubric)
+        if request := model.request(question.write, question.reply_tokens, window=model.window):
             usage = model.price(request.prompt.tokens, _TYPICAL_REPLY_TOKENS_PER_CRITERION * len(task.rubric.criteria))
             preview = Preview(
                 run_id=run.id,
@@ -90,29 +93,43 @@ def _plan(
 
 
 async def _assess_all(work: list[tuple[Rubric, list[Trajectory]]], settings: Settings) -> list[list[Assessment]]:
-    judge = Judge(Model(settings), Gate(settings.judge_concurrency))
+    by_model: defaultdict[Settings, dict[int, tuple[Rubric, Trajectory]]] = defaultdict(dict)
+    for index, (rubric, turns) in enumerate(work):
+        by_model[asking.settings_for(rubric, settings)][index] = rubric, conversation.join(turns)
+    clients = [Client(Model(own), settings.judge_concurrency) for own in by_model]  # Any bad name fails before a call.
     results: dict[int, Assessment] = {}
-    waiting = iter(enumerate(work))
+    for client, runs in zip(clients, by_model.values(), strict=True):
+        results |= await _assess_with(client, runs, settings.judge_concurrency)
+    return [conversation.spread(results[index], turns) for index, (_, turns) in enumerate(work)]
 
-    async def assess(rubric: Rubric, run: Trajectory) -> Assessment:
-        for _ in range(_ATTEMPTS):
-            try:
-                return await judge.assess(run, rubric)
-            except Fault as error:
-                fault = error
-                if fault.reason in ("unauthorized", "unknown_model") or judge.gate.pauses >= _PAUSES_TO_GIVE_UP:
-                    raise
-        return judge.failure(rubric, fault, Usage())
 
-    async def take_turns() -> None:
-        for index, (rubric, turns) in waiting:
-            results[index] = await assess(rubric, conversation.join(turns))
+async def _assess_with(
+    client: Client, runs: dict[int, tuple[Rubric, Trajectory]], concurrency: int
+) -> dict[int, Assessment]:
+    """If the provider cannot be used at all, each run that is left gets that error, with no further call."""
+    results: dict[int, Assessment] = {}
+    waiting = iter(runs.items())
+
+    async def work() -> None:
+        for index, (rubric, run) in waiting:
+            results[index] = await _assess_with_retries(client, run, rubric)
 
     try:
         async with asyncio.TaskGroup() as workers:
-            for _ in range(min(settings.judge_concurrency, len(work))):
-                workers.create_task(take_turns())
-    except* Fault as faults:
-        fault = cast(Fault, faults.exceptions[0])
-        results = {index: judge.failure(rubric, fault, Usage()) for index, (rubric, _) in enumerate(work)} | results
-    return [conversation.spread(results[index], turns) for index, (_, turns) in enumerate(work)]
+            for _ in range(min(concurrency, len(runs))):
+                workers.create_task(work())
+    except* CallError as errors:
+        error = cast(CallError, errors.exceptions[0])
+        results = {index: asking.failure(client.model, rubric, error) for index, (rubric, _) in runs.items()} | results
+    return results
+
+
+async def _assess_with_retries(client: Client, run: Trajectory, rubric: Rubric) -> Assessment:
+    for _ in range(_ATTEMPTS):
+        try:
+            return await asking.assess(client, run, rubric)
+        except CallError as error:
+            if error.reason in ("unauthorized", "unknown_model") or client.breaker.pauses >= _PAUSES_TO_GIVE_UP:
+                raise
+            last = error
+    return asking.failure(client.model, rubric, last)

@@ -4,9 +4,9 @@ import json
 from collections.abc import Callable
 
 from monitor.judge.reply import CALLS, MINOR, questions, reply_schema
-from monitor.judge.transcript import Transcript
+from monitor.judge.transcript import Transcript, shared_length
 from monitor.rubric import Criterion, Rubric
-from monitor.trajectory import Record, Trajectory
+from monitor.trajectory import Json, Record, Trajectory
 
 OPENING = "You are Toolwatch's judge."
 _GUIDANCE = f"""{OPENING} You review the record of a tool-using agent, and answer questions from it alone.
@@ -57,28 +57,35 @@ them. A sound call that met a broken tool has not failed
 
 _MOST_CHARACTERS_PER_TOKEN = 6
 
+CountTokens = Callable[[str], int]
+
 
 class Prompt(Record):
     system: str
     user: str
-    tokens: int  # With the reply's schema, which providers bill too.
+    schema: dict[str, Json]  # Of the reply.
+    tokens: int  # With the schema, which providers bill too.
+    shared: int = 0  # How many characters at the start of `user` other prompts repeat. A provider may cache them.
+
+    @classmethod
+    def of(cls, system: str, user: str, schema: dict[str, Json], count: CountTokens) -> "Prompt":
+        return cls(system, user, schema, count(system + json.dumps(schema, separators=(",", ":"))) + count(user))
 
     def __str__(self) -> str:
         return f"{self.system}\n\n{self.user}"
 
 
-def build_prompt(run: Trajectory, rubric: Rubric, most_tokens: int, count: Callable[[str], int]) -> Prompt | None:
+def build_prompt(run: Trajectory, rubric: Rubric, most_tokens: int, count: CountTokens) -> Prompt | None:
     """None if no prompt of that size can keep every call."""
     guidance = _GUIDANCE + (_WHOLE_CONVERSATION if rubric.scope == "conversation" else "")
     asked = "\n".join(f"{key}: {_question(criterion)}" for key, criterion in questions(rubric).items())
-    system = f"{guidance}\n\nQUESTIONS (yes means pass)\n{asked}\n\n{_REPLY}"
-    fixed = count(system + json.dumps(reply_schema(rubric), separators=(",", ":")))
-    room, transcript = most_tokens - fixed, Transcript(run)
+    empty = Prompt.of(f"{guidance}\n\nQUESTIONS (yes means pass)\n{asked}\n\n{_REPLY}", "", reply_schema(rubric), count)
+    room, transcript = most_tokens - empty.tokens, Transcript(run)
     characters = room * _MOST_CHARACTERS_PER_TOKEN
     while (text := transcript.within(characters)) is not None:
         user = f"<record>\n{text}\n</record>\nAnswer the QUESTIONS about this record."
         if (tokens := count(user)) <= room:
-            return Prompt(system, user, fixed + tokens)
+            return Prompt(empty.system, user, empty.schema, empty.tokens + tokens, shared_length(user))
         characters = int(len(text) * room / tokens * 0.98)
     return None
 

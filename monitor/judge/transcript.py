@@ -104,6 +104,18 @@ class Transcript:
         )
 
 
+def quoted(value: Json, limit: int | None = None) -> str:
+    """As one line of JSON with no tags in it, of about `limit` characters at most."""
+    line = _LINE_BREAK.sub(r"\\n", msgspec.json.encode(value).decode())
+    return _cut(_TAG.sub("&lt;", line), limit)
+
+
+def shared_length(text: str) -> int:
+    """How much of a transcript's start is the same in each of an agent's runs: its instructions and its tools."""
+    end = re.search(r"\n\n(?!TOOLS OFFERED\n)", text)
+    return end.end() if end else 0
+
+
 def timeline(run: Trajectory) -> list[Message]:
     """The run's messages, with whatever else the record holds: no call is ever left out."""
     messages = list(run.messages) or [Message(kind="user", text=text) for text in run.user_messages]
@@ -168,8 +180,7 @@ def _name(name: str) -> _Text:
 
 
 def _text(kind: str, value: Json) -> _Text:
-    line = _LINE_BREAK.sub(r"\\n", msgspec.json.encode(value).decode())
-    return _Text(kind, _TAG.sub("&lt;", line))
+    return _Text(kind, quoted(value))
 
 
 def _cut(text: str, limit: int | None) -> str:

@@ -135,7 +135,7 @@ class _Reader:
             self.fail(node, place, f"write a list in brackets, as [{node.value}]")
         return [self._scalar(node, shape, place)]
 
-    def _scalar(self, node: Node, shape: inspect.Type, place: str) -> str | int:
+    def _scalar(self, node: Node, shape: inspect.Type, place: str) -> str | float:
         if not isinstance(node, ScalarNode):
             self.fail(node, place, f"one value belongs here; {_QUOTE}")
         text: str = node.value.strip()
@@ -147,6 +147,10 @@ class _Reader:
             return (
                 int(text) if _INTEGER.fullmatch(text) else self.fail(node, place, f"it is {text!r}; use a whole number")
             )
+        if isinstance(shape, inspect.FloatType):
+            if not (_INTEGER.fullmatch(text) or _DECIMAL.fullmatch(text)):
+                self.fail(node, place, f"it is {text!r}; use a number, such as 0.25")
+            return float(text)
         return text
 
     def _free_form(self, node: Node, place: str, depth: int) -> Any:

@@ -134,6 +134,19 @@ class Reference(Struct, frozen=True, kw_only=True):
     state: Annotated[Json, Meta(description="The expected value of `toolwatch.state`.")] = None
 
 
+class JudgeOptions(Struct, frozen=True, kw_only=True):
+    """How this rubric's criteria are judged, where that differs from the other rubrics."""
+
+    model: Annotated[str | None, Meta(description="A litellm model name. Default: --judge-model.")] = None
+    sample_rate: Annotated[float | None, Meta(description="From 0 to 1. Default: --sample-rate.")] = None
+    budget_share: Annotated[float | None, Meta(description="Its own part of the hourly budget, from 0 to 1.")] = None
+
+    def __post_init__(self) -> None:
+        for key, fraction in (("sample_rate", self.sample_rate), ("budget_share", self.budget_share)):
+            if fraction is not None and not 0 <= fraction <= 1:
+                raise BadKey(key, f"it is {fraction:g}; use a fraction from 0 to 1, such as 0.25")
+
+
 class Rubric(Struct, frozen=True, kw_only=True, dict=True):
     """What a team expects of an agent. Every section is optional."""
 
@@ -143,6 +156,7 @@ class Rubric(Struct, frozen=True, kw_only=True, dict=True):
     checks: Annotated[dict[Check, Level], Meta(description="Severities of the built-in checks.")] = {}
     rules: tuple[Rule, ...] = ()
     criteria: tuple[Criterion, ...] = ()
+    judge: JudgeOptions = JudgeOptions()
     references: tuple[Reference, ...] = ()
 
     def __post_init__(self) -> None:

@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from monitor.judge import faults
+from monitor.judge import errors
 from monitor.rubric import load_rubrics
 from tests.support.judging import RUBRIC, Rig
 from tests.support.provider import Provider, verdicts
@@ -37,5 +37,5 @@ def rubric(tmp_path):
 
 @pytest.fixture
 def short_pauses(monkeypatch):
-    monkeypatch.setattr(faults, "_FIRST_PAUSE_SECONDS", 0.02)
-    monkeypatch.setattr(faults, "_LONGEST_PAUSE_SECONDS", 0.1)
+    monkeypatch.setattr(errors, "_FIRST_PAUSE_SECONDS", 0.02)
+    monkeypatch.setattr(errors, "_LONGEST_PAUSE_SECONDS", 0.1)

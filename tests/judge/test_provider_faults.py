@@ -9,13 +9,19 @@ import warnings
 
 import pytest
 
+from monitor.judge import asking
 from monitor.judge import model as models
-from monitor.judge.faults import Fault, Gate, retry_after
+from monitor.judge.errors import CallError, CircuitBreaker, retry_after
 from monitor.judge.live.budget import Budget
 from monitor.judge.model import Model
 from monitor.settings import Settings
 from tests.support.judging import a_run, until
 from tests.support.provider import MODEL, Fails, Sends, verdicts
+
+
+def a_request(model, rubric):
+    question = asking.question(a_run(), rubric)
+    return model.request(question.write, question.reply_tokens, window=model.window)
 
 
 @pytest.mark.parametrize(
@@ -114,10 +120,10 @@ async def test_an_error_takes_one_request_and_is_named_by_what_the_provider_sent
     monkeypatch.setenv("ANTHROPIC_API_KEY", "anthropic-test-key")
     provider.script = lambda request: reply
     model = await Model.load(Settings(judge_model=name, judge_api_base=provider.url.removesuffix("/v1")))
-    with pytest.raises(Fault) as fault:
-        await model.complete(model.request(a_run(), rubric, window=8000))
-    assert (fault.value.reason, len(provider.requests)) == (reason, 1)
-    assert "Traceback" not in str(fault.value)
+    with pytest.raises(CallError) as error:
+        await model.complete(a_request(model, rubric))
+    assert (error.value.reason, len(provider.requests)) == (reason, 1)
+    assert "Traceback" not in str(error.value)
 
 
 async def test_calls_in_flight_reach_the_limit_and_never_pass_it(rig):
@@ -140,27 +146,27 @@ async def test_calls_in_flight_reach_the_limit_and_never_pass_it(rig):
 
 def test_a_pause_grows_with_each_failed_probe_and_not_with_the_calls_that_were_in_flight():
     now = 0
-    gate, down = Gate(64, clock=lambda: now), Fault("unreachable", "")
+    breaker, down = CircuitBreaker(64, clock=lambda: now), CallError("unreachable", "")
     for _ in range(64):
-        gate.failed(down)
+        breaker.failed(down)
     pauses = []
     for _ in range(7):
         began = now
-        while not gate.is_open:
+        while not breaker.allows_call:
             now += 0.5
         pauses.append(now - began)
-        gate.in_flight = 1
-        assert not gate.is_open
-        gate.failed(down)
-        gate.in_flight = 0
+        breaker.in_flight = 1
+        assert not breaker.allows_call
+        breaker.failed(down)
+        breaker.in_flight = 0
     assert pauses == [0.5, 1, 2, 4, 8, 15, 15]
 
-    gate.answered()
-    assert gate.paused_by and not gate.is_open
+    breaker.answered()
+    assert breaker.paused_by and not breaker.allows_call
     now += 15
-    gate.answered()
-    gate.in_flight = 63
-    assert gate.is_open and not gate.paused_by
+    breaker.answered()
+    breaker.in_flight = 63
+    assert breaker.allows_call and not breaker.paused_by
 
 
 def test_retry_after_is_seconds_or_a_date_and_is_bounded():
@@ -172,7 +178,7 @@ def test_retry_after_is_seconds_or_a_date_and_is_bounded():
 async def test_a_call_cancelled_while_litellm_prepares_it_prints_no_warning(provider, rubric, monkeypatch, name):
     monkeypatch.setenv("ANTHROPIC_API_KEY", "anthropic-test-key")
     model = await Model.load(Settings(judge_model=name, judge_api_base=provider.url))
-    request = model.request(a_run(), rubric, window=model.window)
+    request = a_request(model, rubric)
     with warnings.catch_warnings(record=True) as shown:
         warnings.simplefilter("always")
         main = models._litellm.__wrapped__().main  # pytest has undone the filter that the first import set.

@@ -1,9 +1,9 @@
-"""A scripted LLM provider on loopback, in OpenAI's style and Anthropic's, for litellm to call."""
+"""A scripted LLM provider on loopback, for litellm to call: OpenAI, Anthropic, Gemini, Bedrock or Ollama."""
 
 import json
 import threading
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from tests.support.processes import free_port
@@ -21,8 +21,12 @@ class Request:
     @property
     def text(self):
         """The system and user messages."""
-        contents = [self.body.get("system", ""), *(message["content"] for message in self.body["messages"])]
-        return "\n".join(c if isinstance(c, str) else "".join(part["text"] for part in c) for c in contents).strip()
+        keys = "system", "system_instruction", "messages", "contents", "prompt"
+        return "\n".join(_words(self.body[key], "\n" if key == "messages" else "") for key in keys if key in self.body)
+
+    @property
+    def tokens(self):
+        return len(self.text) // 4
 
     @property
     def criteria(self):
@@ -30,12 +34,25 @@ class Request:
         return [line.split(":")[0] for line in questions.splitlines()]
 
 
+def _words(content, between=""):
+    if isinstance(content, list):
+        return between.join(map(_words, content))
+    return (
+        content
+        if isinstance(content, str)
+        else "".join(_words(content.get(k, "")) for k in ("content", "parts", "text"))
+    )
+
+
 @dataclass
 class Says:
     text: str | None
     finish_reason: str = "stop"
     refusal: str | None = None
-    tokens: tuple[int, int] = (1000, 100)
+    tokens: tuple[int, int] | None = None  # Read and written. Default: 1,000 (more for a long prompt) and 100.
+    cached: int = 0  # Read from the cache, which Anthropic and Bedrock count apart.
+    model: str | None = None  # What is behind an alias.
+    headers: dict = field(default_factory=dict)
 
 
 @dataclass
@@ -48,10 +65,11 @@ class Fails:
 
 @dataclass
 class Sends:
-    """A 200 with this very body."""
+    """This very body."""
 
     body: bytes
     content_type: str = "application/json"
+    status: int = 200
 
 
 def verdicts(request, fail=(), *, calls=(), reason="Scripted.", **says):
@@ -103,7 +121,11 @@ class _Handler(BaseHTTPRequestHandler):
         if (provider := self.server.provider) is None:
             self.close_connection = True
             return
-        body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        content = self.rfile.read(int(self.headers["content-length"]))
+        if fixed := _PRELIMINARIES.get(self.path):
+            self._send(200, json.dumps(fixed).encode(), {})
+            return
+        body = json.loads(content)
         request = Request(
             self.path, {name.lower(): value for name, value in self.headers.items()}, body, time.monotonic()
         )
@@ -113,10 +135,11 @@ class _Handler(BaseHTTPRequestHandler):
             error = {"error": {"message": reply.message, "type": reply.type}}
             self._send(reply.status, json.dumps(error).encode(), reply.headers)
         elif isinstance(reply, Sends):
-            self._send(200, reply.body, {"content-type": reply.content_type})
+            self._send(reply.status, reply.body, {"content-type": reply.content_type})
         else:
-            style = _anthropic if self.path.endswith("/messages") else _openai
-            self._send(200, json.dumps(style(body, reply)).encode(), {})
+            style = next((style for mark, style in _STYLES.items() if mark in self.path), _openai)
+            reply = replace(reply, tokens=reply.tokens or (1000 if request.tokens < 1500 else request.tokens, 100))
+            self._send(200, json.dumps(style(body, reply)).encode(), reply.headers)
 
     def log_message(self, *_):
         pass
@@ -135,7 +158,7 @@ def _openai(body, says):
         "id": "chatcmpl-1",
         "object": "chat.completion",
         "created": 1,
-        "model": body["model"],
+        "model": says.model or body["model"],
         "choices": [{"index": 0, "message": message, "finish_reason": says.finish_reason}],
         "usage": {
             "prompt_tokens": says.tokens[0],
@@ -162,5 +185,47 @@ def _anthropic(body, says):
         "model": body["model"],
         "content": [content],
         "stop_reason": "tool_use" if "tools" in body else "end_turn",
-        "usage": {"input_tokens": says.tokens[0], "output_tokens": says.tokens[1]},
+        "usage": {
+            "input_tokens": says.tokens[0],
+            "output_tokens": says.tokens[1],
+            "cache_read_input_tokens": says.cached,
+        },
     }
+
+
+def _gemini(body, says):
+    read, written = says.tokens
+    return {
+        "candidates": [{"content": {"role": "model", "parts": [{"text": says.text}]}, "finishReason": "STOP"}],
+        "usageMetadata": {"promptTokenCount": read, "candidatesTokenCount": written, "totalTokenCount": read + written},
+    }
+
+
+def _bedrock(body, says):
+    content, (read, written) = {"text": says.text}, says.tokens
+    if tools := body.get("toolConfig", {}).get("tools"):
+        content = {"toolUse": {"toolUseId": "t1", "name": tools[0]["toolSpec"]["name"], "input": json.loads(says.text)}}
+    usage = {"inputTokens": read, "outputTokens": written, "cacheReadInputTokens": says.cached}
+    return {
+        "output": {"message": {"role": "assistant", "content": [content]}},
+        "stopReason": "tool_use" if tools else "end_turn",
+        "usage": usage | {"totalTokens": sum(usage.values())},
+    }
+
+
+def _ollama(body, says):
+    text = {"response": says.text} if "prompt" in body else {"message": {"role": "assistant", "content": says.text}}
+    return text | {
+        "model": body["model"],
+        "done": True,
+        "prompt_eval_count": says.tokens[0],
+        "eval_count": says.tokens[1],
+    }
+
+
+_STYLES = {"/messages": _anthropic, ":generateContent": _gemini, "/converse": _bedrock, "/api/": _ollama}
+# Google's sign-in, and Ollama's facts about a model.
+_PRELIMINARIES = {
+    "/v1/token": {"access_token": "signed-in", "expires_in": 3600},
+    "/api/show": {"template": "", "model_info": {"qwen3.context_length": 40960}},
+}

@@ -1,4 +1,7 @@
-"""The judge's hard cap. Every call is paid for before it is made, out of what the last hour has left."""
+"""The judge's hard cap. Each call reserves its largest possible cost from what the last hour has left.
+
+After the call, the reservation is replaced by the real bill.
+"""
 
 from monitor.settings import Settings
 from monitor.store.database import Database, digest
@@ -8,8 +11,10 @@ from monitor.trajectory import Record
 _KEEP_SECONDS = 7200
 _FIRST_CALL_SECONDS = 10
 
-# KEYS: format, tokens by minute, dollars by minute, overruns, first call. ARGV: minute, then (amount, cap) twice.
-# A provider may bill more than we can foresee, so a model's first call goes alone, and its bill sizes the others.
+# KEYS: format, tokens by minute, dollars by minute, what the model's bills have taught, the first call's lock.
+# ARGV: the minute, then the estimate and the cap in tokens, then in dollars.
+# An estimate can be too low, and a model under an alias has no list price. So a model's first call goes alone, and
+# later reservations follow the bills: fields 1 and 2 hold bill / estimate for each unit, and `price` dollars a token.
 _RESERVE = f"""#!lua flags=allow-oom{REFUSE_NEWER_FORMAT}
 local minute, held = tonumber(ARGV[1]), {{}}
 for unit = 1, 2 do
@@ -19,9 +24,10 @@ for unit = 1, 2 do
     if tonumber(spent[at]) < minute - 60 then redis.call('HDEL', KEYS[unit + 1], spent[at])
     else used = used + tonumber(spent[at + 1]) end
   end
-  amount = math.min(cap, amount * tonumber(redis.call('HGET', KEYS[4], unit) or 1))
-  if amount > 0 and used + amount > cap + 1e-9 then return nil end
-  held[unit] = string.format('%.9f', amount)
+  amount = amount * tonumber(redis.call('HGET', KEYS[4], unit) or 1)
+  if unit == 2 and amount == 0 then amount = held[1] * tonumber(redis.call('HGET', KEYS[4], 'price') or 0) end
+  if amount > 0 and (cap == 0 or used + math.min(cap, amount) > cap + 1e-9) then return nil end
+  held[unit] = string.format('%.9f', math.min(cap, amount))
 end
 if redis.call('EXISTS', KEYS[4]) == 0 and not redis.call('SET', KEYS[5], 1, 'NX', 'EX', {_FIRST_CALL_SECONDS}) then
   return nil
@@ -33,19 +39,21 @@ end
 return held
 """
 
-# ARGV: minute, then (held, foreseen, billed) twice.
+# ARGV: the minute, then what was held, estimated and billed in tokens, then in dollars.
 _SETTLE = f"""#!lua flags=allow-oom{REFUSE_NEWER_FORMAT}
+local function learn(field, seen)  -- Rises at once, and falls by 1% a call.
+  local known = 0.99 * tonumber(redis.call('HGET', KEYS[4], field) or 0)
+  redis.call('HSET', KEYS[4], field, string.format('%.15f', math.max(seen, known)))
+  redis.call('EXPIRE', KEYS[4], 86400)
+end
 for unit = 1, 2 do
-  local held, foreseen, billed = tonumber(ARGV[3 * unit - 1]), tonumber(ARGV[3 * unit]), tonumber(ARGV[3 * unit + 1])
+  local held, estimate, billed = tonumber(ARGV[3 * unit - 1]), tonumber(ARGV[3 * unit]), tonumber(ARGV[3 * unit + 1])
   local spent = math.max(0, tonumber(redis.call('HGET', KEYS[unit + 1], ARGV[1]) or 0) - held) + billed
   redis.call('HSET', KEYS[unit + 1], ARGV[1], string.format('%.9f', spent))
   redis.call('EXPIRE', KEYS[unit + 1], {_KEEP_SECONDS})
-  if billed > 0 and foreseen > 0 then
-    local overrun = math.max(1, billed / foreseen, 0.99 * tonumber(redis.call('HGET', KEYS[4], unit) or 1))
-    redis.call('HSET', KEYS[4], unit, string.format('%.9f', overrun))
-    redis.call('EXPIRE', KEYS[4], 86400)
-  end
+  if billed > 0 and estimate > 0 then learn(unit, math.max(1, billed / estimate)) end
 end
+if tonumber(ARGV[4]) > 0 and tonumber(ARGV[7]) > 0 then learn('price', ARGV[7] / ARGV[4]) end
 redis.call('DEL', KEYS[5])
 """
 
@@ -55,9 +63,9 @@ class Amount(Record):
     dollars: float
 
 
-class Hold(Record):
+class Reservation(Record):
     minute: int
-    foreseen: Amount
+    estimate: Amount
     held: Amount
 
 
@@ -78,21 +86,23 @@ class Budget:
         self._keys = [database.key("format"), *(database.key("budget", *name) for name in names)]
         self._reserve, self._settle = map(database.redis.register_script, (_RESERVE, _SETTLE))
 
-    async def reserve(self, most: Amount, now: float) -> Hold | None:
-        """None if the last hour has no room. A hold that is never settled stays spent."""
+    async def reserve(self, most: Amount, now: float) -> Reservation | None:
+        """None if the last hour has no room. A reservation that is never settled stays spent."""
         minute = int(now // 60)
         held = await self._reserve(self._keys, [minute, most.tokens, self.cap.tokens, most.dollars, self.cap.dollars])
-        return Hold(minute, most, Amount(*map(float, held))) if held else None
+        return Reservation(minute, most, Amount(*map(float, held))) if held else None
 
     async def renew_first_call(self) -> None:
         """Others wait for as long as a model's first call lasts, but not for a worker that has died."""
         await self._database.redis.expire(self._keys[4], _FIRST_CALL_SECONDS)
 
-    async def settle(self, hold: Hold, billed: Amount | None) -> None:
+    async def settle(self, reservation: Reservation, billed: Amount | None) -> None:
         """With no bill, as after a timeout, all that was held stays spent."""
-        foreseen, billed = (hold.foreseen, billed) if billed else (Amount(0, 0), hold.held)
-        tokens = hold.held.tokens, foreseen.tokens, billed.tokens
-        await self._settle(self._keys, [hold.minute, *tokens, hold.held.dollars, foreseen.dollars, billed.dollars])
+        estimate, billed = (reservation.estimate, billed) if billed else (Amount(0, 0), reservation.held)
+        tokens = reservation.held.tokens, estimate.tokens, billed.tokens
+        await self._settle(
+            self._keys, [reservation.minute, *tokens, reservation.held.dollars, estimate.dollars, billed.dollars]
+        )
 
     async def state(self) -> BudgetState:
         reads = self._database.redis.pipeline(transaction=False)

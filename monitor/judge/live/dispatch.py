@@ -17,6 +17,7 @@ from monitor.judge.live.conversations import Conversations, Quiet
 from monitor.judge.live.jobs import Job, Jobs
 from monitor.judge.live.labels import Labels
 from monitor.judge.live.sampling import SamplingState
+from monitor.judge.pools import Pool, pools
 from monitor.judge.sampling import MOST_WAITING_JOBS, Choice, Sampler, draw, guess_tokens
 from monitor.rubric import Rubric
 from monitor.settings import Settings
@@ -26,7 +27,7 @@ from monitor.store.runs import Runs
 from monitor.store.transaction import Transaction
 from monitor.trajectory import Judging, Record, Trajectory
 
-_RACES = 8
+_WRITE_ATTEMPTS = 8
 _RUNS_SIZED = 4  # For each agent in a batch; the others are taken to be like them.
 _CONVERSATIONS_AT_ONCE = 100
 
@@ -41,33 +42,33 @@ class Dispatcher:
     def __init__(self, settings: Settings, database: Database) -> None:
         self._settings, self._database, self._model = settings, database, settings.judge_model
         self._jobs, self._runs, self._conversations = Jobs(database), Runs(database), Conversations(database)
-        self._state = SamplingState(database, self._model)
 
     async def sample(self, runs: Sequence[Trajectory], rubrics: Sequence[Rubric], now: float) -> list[Trajectory]:
         """The same runs, each saying whether it will be judged and why. Only `enqueue` queues them."""
-        screened, candidates = [], []
-        for run in runs:
-            usable, judging = screen(run, rubrics, model=self._model)
-            jobs = 0
-            for rubric in usable:
-                jobs += rubric.scope == "run"
-            screened.append((run, usable, judging, jobs))
-            if jobs:
-                candidates.append(_Candidate(run, draw(run.id), jobs))
-        choices = iter(await self._choose(candidates, now))
-        waits = "conversation_open" if self._settings.sample_rate else "not_sampled"
-        if any(r.scope != "run" for r in rubrics) and await self._conversations.count() >= conversations.MOST_OPEN:
-            waits = "shed"
-        sampled = []
-        for run, usable, judging, jobs in screened:
-            why = next(choices) if jobs else None
-            for rubric in usable:
-                if why and rubric.scope == "run":
-                    judging.append(decision(rubric.name, why.reason, why.chance))
-                else:
-                    judging.append(decision(rubric.name, waits))
-            sampled.append(structs.replace(run, judging=tuple(judging)))
-        return sampled
+        pool_of = pools(rubrics, self._settings)
+        screened = [screen(run, rubrics, model=self._model) for run in runs]
+        candidates: defaultdict[Pool, list[_Candidate]] = defaultdict(list)
+        for run, (usable, _) in zip(runs, screened, strict=True):
+            drawn_from = [pool_of[rubric.name] for rubric in usable if rubric.scope == "run"]
+            for pool in set(drawn_from):
+                candidates[pool].append(_Candidate(run, draw(run.id), drawn_from.count(pool)))
+        choices: dict[tuple[Pool, str], Choice] = {}
+        for pool, entered in candidates.items():
+            chosen = await self._choose(entered, pool, now)
+            choices |= {(pool, candidate.run.id): choice for candidate, choice in zip(entered, chosen, strict=True)}
+        full = any(r.scope != "run" for r in rubrics) and await self._conversations.count() >= conversations.MOST_OPEN
+
+        def decide(run: Trajectory, rubric: Rubric) -> Judging:
+            pool = pool_of[rubric.name]
+            if rubric.scope == "run":
+                choice = choices[pool, run.id]
+                return decision(rubric.name, choice.reason, choice.chance)
+            return decision(rubric.name, "shed" if full else "conversation_open" if pool.sample_rate else "not_sampled")
+
+        return [
+            structs.replace(run, judging=(*skipped, *[decide(run, rubric) for rubric in usable]))
+            for run, (usable, skipped) in zip(runs, screened, strict=True)
+        ]
 
     def enqueue(self, step: Transaction, runs: Sequence[Trajectory], now: float) -> None:
         for run in runs:
@@ -86,12 +87,13 @@ class Dispatcher:
                 for rubric in screen(run, rubrics, model=self._model)[0]:
                     prepare(run.agent, run.version, rubric)
 
-    async def close_conversations(self) -> bool:
+    async def close_conversations(self, rubrics: Sequence[Rubric]) -> bool:
         """Draws from those that have gone quiet. Returns whether more may be waiting."""
         now = await self._database.now()
         due = await self._conversations.quiet_since(now - self._settings.conversation_idle, most=_CONVERSATIONS_AT_ONCE)
+        pool_of = pools(rubrics, self._settings)
         for quiet in due:
-            await self._close(quiet, now)
+            await self._close(quiet, pool_of.get(quiet.rubric), now)
         return len(due) == _CONVERSATIONS_AT_ONCE
 
     async def judge_now(self, run_id: str, rubrics: Sequence[Rubric]) -> list[str] | None:
@@ -132,35 +134,36 @@ class Dispatcher:
             queued, dropped = queued + bool(turns), dropped + (not turns)
         return queued, dropped
 
-    async def _choose(self, candidates: Sequence[_Candidate], now: float, rubric: str | None = None) -> list[Choice]:
-        if not candidates or not self._settings.sample_rate:
+    async def _choose(self, candidates: Sequence[_Candidate], pool: Pool, now: float) -> list[Choice]:
+        if not pool.sample_rate:
             return [Choice("not_sampled", 0)] * len(candidates)
-        by_agent = defaultdict(list)
+        state, by_agent = SamplingState(self._database, pool), defaultdict(list)
         for candidate in candidates:
             by_agent[candidate.run.agent].append(candidate.run)
         sizes = {agent: fmean(map(guess_tokens, runs[:_RUNS_SIZED])) for agent, runs in by_agent.items()}
-        # Losing every race only leaves one batch out of the pace. The chances recorded are still the true ones.
-        for _ in range(_RACES):
-            shared = await self._state.read(sizes, rubric)
-            costs = {agent: size * self._share(shared.price) for agent, size in sizes.items()}
-            sampler = Sampler(self._settings.sample_rate, shared.pace, waiting_jobs=shared.waiting_jobs, now=now)
+        # If other replicas always write first, this batch is not charged to the pace. Its chances are still true.
+        for _ in range(_WRITE_ATTEMPTS):
+            shared = await state.read(sizes)
+            costs = {agent: size * self._cost(shared.price, pool) for agent, size in sizes.items()}
+            sampler = Sampler(pool.sample_rate, shared.pace, waiting_jobs=shared.waiting_jobs, now=now)
             choices = [
                 sampler.choose(c.run, shared.traffic[c.run.agent], lot=c.lot, cost=costs[c.run.agent], jobs=c.jobs)
                 for c in candidates
             ]
-            if await self._state.write(shared):
+            if await state.write(shared):
                 break
         return choices
 
-    def _share(self, price: Amount) -> float:
-        """Of an hour's budget, in whichever unit runs out first."""
+    def _cost(self, price: Amount, pool: Pool) -> float:
+        """As a share of the pool's hourly budget, in whichever unit runs out first."""
         caps = (
-            (price.tokens, self._settings.judge_tokens_per_hour),
-            (price.dollars, self._settings.judge_dollars_per_hour),
+            (price.tokens, self._settings.judge_tokens_per_hour * pool.budget_share),
+            (price.dollars, self._settings.judge_dollars_per_hour * pool.budget_share),
         )
         return max((amount / cap if cap else math.inf for amount, cap in caps if amount), default=0)
 
-    async def _close(self, quiet: Quiet, now: float) -> None:
+    async def _close(self, quiet: Quiet, pool: Pool | None, now: float) -> None:
+        """`pool` is None if the rubric has been removed."""
         step, turns = self._database.transaction(), conversation.in_order(await self._runs.get_many(quiet.run_ids))
         self._conversations.close(step, quiet)
         if not turns:
@@ -168,7 +171,7 @@ class Dispatcher:
             return
         whole = conversation.join(turns)
         lot = draw(f"{whole.agent} {whole.conversation_id}")
-        (choice,) = await self._choose([_Candidate(whole, lot, 1)], now, quiet.rubric)
+        (choice,) = await self._choose([_Candidate(whole, lot, 1)], pool, now) if pool else [Choice("rubric_gone", 0)]
         judging = decision(quiet.rubric, "conversation" if choice.reason in CHOSEN else choice.reason, choice.chance)
         await self._mark(step, turns, judging)
         if judging.state == "queued":
@@ -185,7 +188,7 @@ class Dispatcher:
             others = [turn for turn in await self._runs.get_many(ids) if turn.id != run.id]
             turns = conversation.in_order([*others, run])
             turns = turns if later_turns else turns[: turns.index(run) + 1]
-        judge = rubric.name, rubric.version, self._model
+        judge = rubric.name, rubric.version, rubric.judge.model or self._model
         if any((v.rubric, v.rubric_version, v.model) == judge for v in turns[-1].verdicts):
             return False
         judging = decision(rubric.name, "requested")

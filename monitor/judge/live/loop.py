@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextlib import closing, suppress
 from typing import TypeVar, TypeVarTuple
@@ -9,20 +10,19 @@ from typing import TypeVar, TypeVarTuple
 import structlog
 from msgspec import structs
 
-from monitor.errors import Unavailable
-from monitor.judge import conversation
-from monitor.judge.asking import Assessment, Judge
+from monitor.errors import InputError, Unavailable
+from monitor.judge import asking, conversation
+from monitor.judge.asking import Assessment
 from monitor.judge.decisions import HOW_TO_JUDGE, decision
-from monitor.judge.faults import PROVIDER_FAULTS, Fault, Gate
+from monitor.judge.errors import CallError
 from monitor.judge.live import jobs, metrics
 from monitor.judge.live.audits import Audits
 from monitor.judge.live.budget import Budget
 from monitor.judge.live.calibration import Calibration
+from monitor.judge.live.clients import Clients
 from monitor.judge.live.dispatch import Dispatcher
 from monitor.judge.live.jobs import Delivery, Job, Jobs
-from monitor.judge.live.spending import Spending
 from monitor.judge.live.verdicts import Recorder
-from monitor.judge.model import Model, Usage
 from monitor.rubric import Rubric
 from monitor.runtime.export import Exporter
 from monitor.runtime.loop import repeat
@@ -58,33 +58,25 @@ async def run(settings: Settings, database: Database, rubrics: LiveRubrics, *, s
         if not settings.judge_model:
             _log.warning("judging is off; checks, rules and drift are on", to_turn_it_on=HOW_TO_JUDGE)
             return
-        group.create_task(repeat("conversations", Dispatcher(settings, database).close_conversations, pause=1))
-        model = await Model.load(settings, scripted=scripted)
-        priced = model.price(1, 1).dollars is not None
-        _log.info(
-            "judging is on",
-            model=model.name,
-            window_tokens=model.window,
-            tokens_per_hour=settings.judge_tokens_per_hour,
-            dollars_per_hour=settings.judge_dollars_per_hour if priced else "no cap, as the model's price is unknown",
-            **({"scripted": True} if scripted else {}),
-        )
+        dispatcher = Dispatcher(settings, database)
+        group.create_task(repeat("conversations", lambda: dispatcher.close_conversations(rubrics.current), pause=1))
+        clients = Clients(settings, database, scripted=scripted)
+        for rubric in (None, *rubrics.current):  # A model that cannot be used is named now, not at its first job.
+            await clients.get(rubric)
         with closing(Exporter(settings.export_endpoint)) as exporter:
-            await Worker(settings, database, rubrics, model, exporter).run()
+            await Worker(settings, database, rubrics, clients, exporter).run()
 
 
 class Worker:
     def __init__(
-        self, settings: Settings, database: Database, rubrics: LiveRubrics, model: Model, exporter: Exporter
+        self, settings: Settings, database: Database, rubrics: LiveRubrics, clients: Clients, exporter: Exporter
     ) -> None:
-        self._settings, self._database, self._rubrics = settings, database, rubrics
+        self._settings, self._database, self._rubrics, self._clients = settings, database, rubrics, clients
         self._jobs, self._runs, self._recorder = Jobs(database), Runs(database), Recorder(database, exporter)
-        self._budget = Budget(database, settings)
-        self._spending = Spending(database, self._budget, model)
-        self._judge = Judge(model, Gate(settings.judge_concurrency), purse=self._spending, on_call=self._on_call)
         self._held: dict[bytes, tuple[Delivery, asyncio.Task[None]]] = {}
+        self._asking: Counter[str] = Counter()  # By model: the jobs that are in a call, or waiting to make one.
         self._vacancy = asyncio.Event()
-        self._next_reclaim = self._answered_at = 0.0
+        self._next_reclaim = 0.0
         self._paused_for: str | None = None
 
     async def run(self) -> None:
@@ -121,31 +113,30 @@ class Worker:
 
     async def _renew(self) -> None:
         await self._jobs.renew(list(self._held))
-        if self._judge.gate.in_flight:
-            await self._budget.renew_first_call()
+        for client in list(self._clients.loaded.values()):
+            if client.breaker.in_flight:
+                await client.budget.renew_first_call()
 
     async def _see_progress(self) -> None:
-        self._judge.pulse.clear()
+        self._clients.progress.clear()
         if self._held:
-            await self._judge.pulse.wait()
+            await self._clients.progress.wait()
 
     async def _publish_state(self) -> None:
-        model, fault = self._judge.model, self._judge.gate.paused_by
-        metrics.show_judges(self._rubrics.current, model.name, scripted=model.scripted)
-        metrics.PAUSED.set(fault is not None)
-        if fault and fault.reason != self._paused_for:
-            _log.error("judging paused; jobs wait", reason=fault.reason, why=str(fault))
-        elif self._paused_for and not fault:
+        names = {self._clients.model_name(rubric) for rubric in (None, *self._rubrics.current)}
+        clients = [client for name, client in self._clients.loaded.items() if name in names]
+        metrics.show_judges(self._rubrics.current, self._clients.model_name, scripted=self._clients.scripted)
+        error = next(filter(None, (client.breaker.paused_by for client in clients)), None)
+        metrics.PAUSED.set(error is not None)
+        if error and error.reason != self._paused_for:
+            _log.error("judging paused; jobs wait", reason=error.reason, why=str(error))
+        elif self._paused_for and not error:
             _log.info("judging resumed")
-        self._paused_for = fault.reason if fault else None
-        if fault:
-            await self._jobs.note_pause(f"{fault.reason}: {fault}", seconds=3)
-        await self._spending.publish_price()
-
-    def _on_call(self, outcome: str, usage: Usage, seconds: float) -> None:
-        metrics.count_call(outcome, usage, seconds)
-        if outcome not in PROVIDER_FAULTS:
-            self._answered_at = time.time()
+        self._paused_for = error.reason if error else None
+        if error:
+            await self._jobs.note_pause(f"{error.reason}: {error}", seconds=3)
+        for client in clients:
+            await client.spending.publish_price()
 
     async def _see_through(self, delivery: Delivery) -> None:
         try:
@@ -155,49 +146,59 @@ class Worker:
         finally:
             del self._held[delivery.id]
             self._vacancy.set()
-            self._judge.pulse.set()
+            self._clients.progress.set()
 
     async def _handle(self, delivery: Delivery) -> None:
         async def drop(outcome: str) -> None:
-            await self._patiently(self._recorder.drop, delivery, outcome)
+            await self._despite_outages(self._recorder.drop, delivery, outcome)
 
         if (job := delivery.job) is None:
             return await drop("undecodable")
-        if not await self._patiently(self._jobs.is_open, job):
+        if not await self._despite_outages(self._jobs.is_open, job):
             return await drop("duplicate")
-        if not (turns := await self._patiently(self._runs.get_many, job.run_ids)):
+        if not (turns := await self._despite_outages(self._runs.get_many, job.run_ids)):
             return await drop("run_gone")
         if rubric := next((r for r in self._rubrics.current if r.name == job.rubric and r.criteria), None):
             result = await self._assess(delivery, job, turns, rubric)
         else:
             result = Assessment(decision(job.rubric, "rubric_gone"))
         if result:
-            await self._patiently(self._recorder.record, delivery, job, turns, result)
+            await self._despite_outages(self._recorder.record, delivery, job, turns, result)
         return None
 
     async def _assess(self, delivery: Delivery, job: Job, turns: list[Trajectory], rubric: Rubric) -> Assessment | None:
         """None if the job has gone back to the queue."""
+        try:
+            client = await self._clients.get(rubric)
+        except InputError as error:  # An edit of the rubric has named it since start-up.
+            return asking.failure(None, rubric, CallError("unknown_model", str(error)))
         if delivery.count > MOST_DELIVERIES:
-            fault = Fault("abandoned", f"{MOST_DELIVERIES} workers took the job, and none finished it")
-            return self._judge.failure(rubric, fault, Usage())
+            message = f"{MOST_DELIVERIES} workers took the job, and none finished it"
+            return asking.failure(client.model, rubric, CallError("abandoned", message))
+        if client.breaker.paused_by and self._asking[client.model.name] and len(self._clients.loaded) > 1:
+            await asyncio.sleep(1)  # Jobs that wait for one failing model must not keep out those of the others.
+            await self._despite_outages(self._put_back, delivery, job)
+            return None
         whole = conversation.join(turns)
         if gone := len(job.run_ids) - len(turns):
             gap = Gap(kind="turns_gone", message=f"{gone} of the conversation's turns are no longer stored.")
             whole = structs.replace(whole, gaps=(*whole.gaps, gap))
         metrics.prepare(whole.agent, whole.version, rubric)
+        self._asking[client.model.name] += 1
         try:
-            result = await self._judge.assess(whole, rubric)
-        except Fault as fault:
-            # An outage counts against no job. But one that keeps failing while others are answered is itself at fault.
-            alone = job.failed_at is not None and self._answered_at > job.failed_at
-            strikes = job.strikes + (alone and fault.reason != "rate_limited")
+            result = await asking.assess(client, whole, rubric)
+        except CallError as error:
+            # An outage counts against no job. A job is to blame only if it fails while others are answered.
+            fails_alone = job.failed_at is not None and client.answered_at > job.failed_at
+            strikes = job.strikes + (fails_alone and error.reason != "rate_limited")
             if strikes >= MOST_STRIKES:
-                return self._judge.failure(rubric, fault, Usage())
-            await self._patiently(
-                self._put_back, delivery, structs.replace(job, failed_at=time.time(), strikes=strikes)
-            )
+                return asking.failure(client.model, rubric, error)
+            retry = structs.replace(job, failed_at=time.time(), strikes=strikes)
+            await self._despite_outages(self._put_back, delivery, retry)
             return None
-        self._spending.observe(whole, result.judging)
+        finally:
+            self._asking[client.model.name] -= 1
+        client.spending.observe(whole, result.judging)
         return result
 
     async def _put_back(self, delivery: Delivery, job: Job) -> None:
@@ -207,10 +208,12 @@ class Worker:
         self._jobs.add(step, job)
         await step.commit()
 
-    async def _patiently(self, work: Callable[[*_Arguments], Awaitable[_Result]], *arguments: *_Arguments) -> _Result:
+    async def _despite_outages(
+        self, work: Callable[[*_Arguments], Awaitable[_Result]], *arguments: *_Arguments
+    ) -> _Result:
         """Waits out an outage of Redis, which must cost neither a delivery nor a reply already paid for."""
         while True:
             with suppress(Unavailable), outages():
                 return await work(*arguments)
-            self._judge.pulse.set()
+            self._clients.progress.set()
             await asyncio.sleep(1)

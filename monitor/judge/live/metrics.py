@@ -1,13 +1,13 @@
 """The judge role: verdicts, model calls, the queue, the budget and calibration."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import get_args
 
 from prometheus_client import REGISTRY, Counter, Gauge, Histogram
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from monitor.judge.faults import PROVIDER_FAULTS, REPLY_FAULTS
+from monitor.judge.errors import PROVIDER_ERRORS, REQUEST_ERRORS
 from monitor.judge.live.budget import BudgetState
 from monitor.judge.live.calibration import Report
 from monitor.judge.live.jobs import QueueState
@@ -46,7 +46,7 @@ _OLDEST = Gauge("toolwatch_judge_queue_oldest_seconds", "Age of the job at the h
 _DEAD = Gauge("toolwatch_judge_dead_letters", "Jobs that failed for good, until `toolwatch requeue`.")
 _BUDGET = Gauge("toolwatch_judge_budget_used_ratio", "Share of the budget spent in the last hour.", ["unit"])
 
-for _outcome in ("ok", *PROVIDER_FAULTS, *REPLY_FAULTS):
+for _outcome in ("ok", *PROVIDER_ERRORS, *REQUEST_ERRORS):
     _CALLS.labels(_outcome)
 for _outcome in ("judged", "failed", "duplicate", "run_gone", "rubric_gone", "undecodable"):
     JOBS.labels(_outcome)
@@ -101,8 +101,8 @@ def show_load(queue: QueueState, budget: BudgetState) -> None:
     _BUDGET.labels("dollars").set(budget.dollars_used / budget.dollars_per_hour if budget.dollars_per_hour else 0)
 
 
-def show_judges(rubrics: Iterable[Rubric], model: str, *, scripted: bool) -> None:
-    judges = {(r.name, r.version, model, str(scripted).lower()): 1.0 for r in rubrics if r.criteria}
+def show_judges(rubrics: Iterable[Rubric], model_of: Callable[[Rubric], str], *, scripted: bool) -> None:
+    judges = {(r.name, r.version, model_of(r), str(scripted).lower()): 1.0 for r in rubrics if r.criteria}
     _INFO.families = [_family("judge_info", "The judges in use.", [*_OF_QUESTION[:3], "scripted"], judges.items())]
 
 

@@ -1,4 +1,4 @@
-"""What can go wrong in a model call, sorted by whose fault it is, and the gate that spares a failing provider."""
+"""What can go wrong in a model call, and the circuit breaker that holds calls back from a failing provider."""
 
 import email.utils
 import math
@@ -8,11 +8,20 @@ import time
 from collections.abc import Callable
 from urllib.parse import urlsplit
 
-# The provider's faults: the job waits. After a refusal, no other call would do better.
+# Errors that any other call would meet too, so a single one pauses judging.
 _REFUSALS = ("unauthorized", "unknown_model", "rate_limited", "all_rejected")
-PROVIDER_FAULTS = (*_REFUSALS, "unreachable", "timeout", "server_error")
-# Faults of one request or reply: the job is tried a bounded number of times.
-REPLY_FAULTS = ("invalid_reply", "refused", "cut_off", "too_long", "rejected", "unsupported_parameter")
+# The provider is failing. The job waits until it recovers.
+PROVIDER_ERRORS = (*_REFUSALS, "unreachable", "timeout", "server_error")
+# Something is wrong with one request or its reply. The job is tried a limited number of times.
+REQUEST_ERRORS = (
+    "invalid_reply",
+    "refused",
+    "cut_off",
+    "too_long",
+    "prompt_truncated",
+    "rejected",
+    "unsupported_parameter",
+)
 
 _SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL", re.IGNORECASE)
 _QUOTED_KEY = re.compile(r"\bsk-[\w*.-]{8,}")  # Providers quote a wrong key, in part.
@@ -22,7 +31,7 @@ _FAILURES_TO_PAUSE = 3
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS, _LONGEST_RETRY_AFTER_SECONDS = 0.5, 15, 600
 
 
-class Fault(Exception):
+class CallError(Exception):
     def __init__(self, reason: str, message: str, retry_after: float | None = None) -> None:
         super().__init__(message)
         self.reason, self.retry_after = reason, retry_after
@@ -55,35 +64,35 @@ def retry_after(header: str | None) -> float | None:
     return min(max(seconds, 0), _LONGEST_RETRY_AFTER_SECONDS) if math.isfinite(seconds) else None
 
 
-class Gate:
+class CircuitBreaker:
     """Bounds the calls in flight. While the provider fails, it lets one call through after each pause."""
 
     def __init__(self, concurrency: int, clock: Callable[[], float] = time.monotonic) -> None:
-        self._most, self._clock = concurrency, clock
-        self._width = float(concurrency)
-        self._failures, self._closed_until = 0, -math.inf
+        self._concurrency, self._clock = concurrency, clock
+        self._limit = float(concurrency)  # Halved by a rate limit, and raised again by each answer.
+        self._failures, self._paused_until = 0, -math.inf
         self.in_flight = 0
         self.pauses = 0  # Since the provider last answered.
-        self.paused_by: Fault | None = None
+        self.paused_by: CallError | None = None
 
     @property
-    def is_open(self) -> bool:
-        return self._clock() >= self._closed_until and self.in_flight < (1 if self.paused_by else int(self._width))
+    def allows_call(self) -> bool:
+        return self._clock() >= self._paused_until and self.in_flight < (1 if self.paused_by else int(self._limit))
 
     def answered(self) -> None:
         self._failures = 0
-        self._width = min(self._width + 0.5, self._most)
-        if self._clock() >= self._closed_until:  # A call that was already under way does not end a pause.
+        self._limit = min(self._limit + 0.5, self._concurrency)
+        if self._clock() >= self._paused_until:  # A call that was already under way does not end a pause.
             self.pauses, self.paused_by = 0, None
 
-    def failed(self, fault: Fault) -> None:
+    def failed(self, error: CallError) -> None:
         self._failures += 1
-        now, asked = self._clock(), fault.retry_after
-        if now < self._closed_until:  # The rest of the calls that were in flight: one incident, not many.
-            self._closed_until = max(self._closed_until, now + (asked or 0))
-        elif asked is not None or fault.reason in _REFUSALS or self._failures >= _FAILURES_TO_PAUSE:
+        now, asked = self._clock(), error.retry_after
+        if now < self._paused_until:  # This call was in flight when the pause began, so it adds no pause.
+            self._paused_until = max(self._paused_until, now + (asked or 0))
+        elif asked is not None or error.reason in _REFUSALS or self._failures >= _FAILURES_TO_PAUSE:
             backoff = min(_FIRST_PAUSE_SECONDS * 2 ** min(self.pauses, 10), _LONGEST_PAUSE_SECONDS)
-            self._closed_until = now + max(asked or 0, backoff)
-            self.pauses, self.paused_by = self.pauses + 1, fault
-            if fault.reason == "rate_limited":
-                self._width = max(1, min(self._width, self.in_flight) / 2)
+            self._paused_until = now + max(asked or 0, backoff)
+            self.pauses, self.paused_by = self.pauses + 1, error
+            if error.reason == "rate_limited":
+                self._limit = max(1, min(self._limit, self.in_flight) / 2)
