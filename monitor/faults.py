@@ -24,6 +24,12 @@ class Cause(Record, kw_only=True, omit_defaults=True):
         """Stored in reviews and backups, so it must never change."""
         return blake2b(repr(structs.astuple(self)).encode(), digest_size=10).hexdigest()
 
+    @property
+    def problem(self) -> str:
+        """The id of the problem that holds a check's faults on every tool, or a criterion's until they are grouped."""
+        key = repr(structs.astuple(structs.replace(self, tool=None))).encode()
+        return blake2b(key, digest_size=10, person=b"problem").hexdigest()
+
 
 def flags(verdict: Verdict) -> bool:
     return verdict.verdict == "fail" and verdict.severity == "flag"
@@ -36,6 +42,10 @@ def cause_of(run: Trajectory, evidence: Finding | Verdict) -> Cause:
     if evidence.call is None or evidence.check == "unknown_tool":
         return Cause(agent=run.agent, check=evidence.check)
     return Cause(agent=run.agent, check=evidence.check, tool=run.calls[evidence.call].tool)
+
+
+def problem_of(run: Trajectory, evidence: Finding | Verdict) -> str:
+    return (isinstance(evidence, Verdict) and evidence.problem) or cause_of(run, evidence).problem
 
 
 def causes_of(run: Trajectory) -> list[Cause]:

@@ -116,6 +116,7 @@ class Verdict(Record, kw_only=True):
     rubric_version: str = ""
     model: str = ""
     scripted: bool = False  # From the demo's stand-in, not from a model.
+    problem: str | None = None  # The id of the problem that a failure has been grouped under.
 
 
 class Judging(Record, kw_only=True):
