@@ -28,7 +28,11 @@ class Call(Record, kw_only=True):
     result: Json = None
     status: Status = "unknown"
     error: str | None = None
-    approval: Approval | None = None  # What a person said, if the call paused to ask.
+    needs_approval: bool = False  # It paused until a person would allow it.
+    approval: Approval | None = None  # What that person said. A rejected call's status is "interrupted".
+    requested_args: Json = None  # What the model had asked for, if the person edited it.
+    resumed: bool = False  # An earlier run asked for it.
+    first_seen_in: str | None = None  # Another run that lists this call too, and already has its findings.
     agent: str | None = None
     step: int | None = None  # The model step that asked for it, from 0. Calls of one step run in parallel.
     parent: int | None = None  # The call that delegated to this call's sub-agent.
@@ -36,6 +40,11 @@ class Call(Record, kw_only=True):
     span_id: str | None = None
     offset_seconds: float | None = None  # From the run's start.
     duration_seconds: float | None = None
+
+    @property
+    def is_pending(self) -> bool:
+        """Whether it still waits. Such a call is counted in the run that resumes it."""
+        return self.status == "interrupted" and self.approval is None
 
 
 class Message(Record, kw_only=True):

@@ -3,6 +3,7 @@
 from monitor.dialects import shapes
 from monitor.dialects.step import Step
 from monitor.dialects.values import Unreadable, keywords, loosely, mapping, sequence
+from monitor.span import Span
 from monitor.trajectory import Json
 
 _V2 = "opentelemetry.instrumentation.openai_agents"
@@ -11,6 +12,8 @@ SCOPE = (_V2, "opentelemetry.instrumentation.genai.openai_agents", "openinferenc
 
 def refine(step: Step) -> Step:
     span = step.span
+    if step.kind == "agent" and span.scope.startswith("openinference") and _is_trace(span):
+        step.kind, step.name, step.agent = "chain", step.agent, None
     step.solo = step.kind == "agent" and step.agent is not None  # After a handoff, the next agent is a sibling.
     if step.kind == "tool" and step.name:
         step.name = _without_namespace(step.name)
@@ -20,6 +23,11 @@ def refine(step: Step) -> Step:
     elif step.kind in ("model", "agent") and step.outputs is not None and span.scope.startswith(_V2):
         _read_reprs(step)
     return step
+
+
+def _is_trace(span: Span) -> bool:
+    """OpenInference gives the SDK's whole trace the kind AGENT, under the workflow's name."""
+    return span.attributes.keys().isdisjoint(("agent.name", "graph.node.id"))
 
 
 def _without_namespace(name: str) -> str:

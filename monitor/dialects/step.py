@@ -98,6 +98,7 @@ _FILLED = (
 class Failure(Struct, frozen=True, gc=False):
     message: str | None
     paused: bool = False  # Waiting for a person, which is no fault.
+    kind: str = ""  # Of the exception that paused it.
 
 
 def failure(span: Span) -> Failure | None:
@@ -109,11 +110,11 @@ def failure(span: Span) -> Failure | None:
     raised = next((event.attributes for event in reversed(span.events) if event.name == "exception"), {})
     said = text(span.status_message or raised.get("exception.message") or "")
     kinds = [label(kind) or "", label(raised.get("exception.type")) or "", said.partition("(")[0].partition(":")[0]]
-    paused = any(name.endswith(_PAUSES) for name in kinds)  # Some record that exception, and leave the status OK.
-    if not (marked or paused) or any(name.endswith(_JUMPS) for name in kinds):
+    pause = next((name for name in kinds if name.endswith(_PAUSES)), "")  # Some record it, and leave the status OK.
+    if not (marked or pause) or any(name.endswith(_JUMPS) for name in kinds):
         return None
     message = said.partition("Traceback (most recent call last)")[0] or said
-    return Failure(message or None, paused)
+    return Failure(message or None, bool(pause), pause)
 
 
 def is_paused(step: Step) -> bool:

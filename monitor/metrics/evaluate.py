@@ -10,7 +10,7 @@ from monitor import scoring
 from monitor.metrics import grades
 from monitor.metrics.labels import LABELS, label
 from monitor.rubric import Rubric
-from monitor.trajectory import Status, Trajectory
+from monitor.trajectory import Approval, Call, Grade, Status, Trajectory
 
 
 def _counter(name: str, about: str, *labels: str) -> Counter:
@@ -19,6 +19,7 @@ def _counter(name: str, about: str, *labels: str) -> Counter:
 
 TRAJECTORIES = _counter("trajectories", "Stored runs. `flagged` is by checks and rules.", "flagged")
 CALLS = _counter("tool_calls", "Tool calls, by how they ended.", "tool", "status")
+APPROVALS = _counter("approvals", "Calls put to a person, and what was decided.", "tool", "decision")
 FINDINGS = _counter("findings", "Findings of checks and rules.", "check")
 VIOLATIONS = _counter("rule_violations", "Runs that broke a rule whose severity is flag.", "rule")
 UNDECIDED = _counter("undecided_checks", "Times that a check or rule applied but could not answer.", "check")
@@ -45,10 +46,16 @@ def count(runs: Sequence[Trajectory], rubrics: Sequence[Rubric]) -> None:
         tools = grades.tool_labels(run, who[0])
         sums[TRAJECTORIES, (*who, "true" if run.flagged else "false")] += 1
         for tool, call in zip(tools, run.calls, strict=True):
-            sums[CALLS, (*who, tool, call.status)] += 1
+            if not call.is_pending:
+                sums[CALLS, (*who, tool, call.status)] += 1
+            if call.needs_approval and not call.resumed:
+                sums[APPROVALS, (*who, tool, "requested")] += 1
+            if call.approval:
+                sums[APPROVALS, (*who, tool, call.approval)] += 1
         for basis, call_grades in scoring.call_grades(run).items():
-            for tool, grade in zip(tools, call_grades, strict=True):
-                graded[*who, tool, basis, grade] += 1
+            for tool, call, grade in zip(tools, run.calls, call_grades, strict=True):
+                if _is_graded_here(call, grade):
+                    graded[*who, tool, basis, grade] += 1
         for finding in run.findings:
             sums[FINDINGS, (*who, label(finding.check))] += 1
         for rule in {finding.check for finding in run.findings if finding.severity == "flag"} & rules_of[who]:
@@ -61,8 +68,15 @@ def count(runs: Sequence[Trajectory], rubrics: Sequence[Rubric]) -> None:
     _start_at_zero(rules_of, [labels[:3] for metric, labels in sums if metric is CALLS])
     for (metric, labels), amount in sums.items():
         metric.labels(*labels).inc(amount)
+        for decision in get_args(Approval) if metric is APPROVALS else ():
+            APPROVALS.labels(*labels[:3], decision)
     for labels, amount in graded.items():
         grades.add(*labels, amount)
+
+
+def _is_graded_here(call: Call, grade: Grade) -> bool:
+    """A call that paused is graded in the run that has its findings."""
+    return grade == "fail" or call.first_seen_in is None
 
 
 def _start_at_zero(rules_of: dict[tuple[str, str], set[str]], tools: list[tuple[str, ...]]) -> None:

@@ -8,6 +8,7 @@ from monitor.dialects.shapes import Item, Reply, Request, Text
 from monitor.dialects.values import text
 from monitor.rebuild import history
 from monitor.rebuild.gaps import is_lone
+from monitor.rebuild.memory import with_earlier_turns
 from monitor.rebuild.record import rebuild
 from monitor.rebuild.repeats import SLACK_NS, are_twins
 from monitor.rebuild.runs import MOST_AT_ONCE, Run, absorb, service, split_runs
@@ -29,7 +30,7 @@ def rebuild_all(records: Iterable[Span | LogRecord], reading: Reading) -> list[T
     enclosed, lone = [run for run in runs if not is_lone(run)], [run for run in runs if is_lone(run)]
     if lone:
         runs = sorted([*enclosed, *_chained(_not_repeats(lone, enclosed))], key=_place)
-    return [rebuild(run, reading) for run in runs]
+    return with_earlier_turns(rebuild(run, reading) for run in runs)
 
 
 def _place(run: Run) -> tuple[int, str, str]:

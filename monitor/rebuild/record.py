@@ -12,6 +12,7 @@ from monitor.dialects.reading import CONVERSATION, STATE, SUCCESS, TASK, USER, V
 from monitor.dialects.shapes import Text
 from monitor.dialects.step import Failure, failure
 from monitor.dialects.values import is_cut, label, structured, text
+from monitor.rebuild.approvals import with_rejected_calls
 from monitor.rebuild.attributes import attribute_holders
 from monitor.rebuild.dispatching import with_inner_tools
 from monitor.rebuild.gaps import gaps
@@ -65,13 +66,13 @@ def rebuild(run: Run, reading: Reading) -> Trajectory:
         calls=calls,
         answer=answer,
         error=_error(run, story, answered=answer is not None),
-        input_tokens=_total([step.input_tokens for step in story.models]),
-        output_tokens=_total([step.output_tokens for step in story.models]),
+        input_tokens=_total([step.input_tokens for step in (*story.models, *story.side_calls)]),
+        output_tokens=_total([step.output_tokens for step in (*story.models, *story.side_calls)]),
         success=_truth(facts.get(SUCCESS)),
         state=None if is_cut(state := facts.get(STATE)) else structured(state),
     )
     found = tuple(gaps(run, [node.step for node in nodes], story, record, listed))
-    return with_inner_tools(structs.replace(record, gaps=found) if found else record, reading)
+    return with_inner_tools(with_rejected_calls(structs.replace(record, gaps=found) if found else record), reading)
 
 
 def _doubt_refused(calls: tuple[Call, ...], tools: tuple[Tool, ...] | None) -> tuple[Call, ...]:

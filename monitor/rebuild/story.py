@@ -7,12 +7,13 @@ from typing import Literal
 
 from msgspec import Struct, field
 
-from monitor.dialects import Step
+from monitor.dialects import Step, approvals, summaries
 from monitor.dialects.shapes import Extras, Item, Reply, Request, Text, structured_answer
 from monitor.dialects.step import is_paused
 from monitor.dialects.values import mapping, text
 from monitor.rebuild import history, order
 from monitor.rebuild.runs import ACTIVE, Node
+from monitor.rebuild.side_calls import is_side_run, side_calls
 from monitor.rebuild.timeline import Draft, Line, Pairing, final_answer, retell
 from monitor.trajectory import Message
 
@@ -61,8 +62,14 @@ class Story:
         self.fruitless = False  # An unheard model call led to another, with no call seen in between.
 
         lanes: dict[Node | None, Lane] = {None: self.main}
+        aside = side_calls(nodes)
+        self.side_calls = [node.step for node in nodes if node in aside]  # Only their tokens count.
+        self._one_model_call = sum(node.step.kind in ACTIVE for node in nodes) == 1
         for node in nodes:
             lane = lanes[node.above]
+            if node in aside:
+                lanes[node] = lane
+                continue
             if lane is self.main and not _is_guardrail(node):
                 self.own.append(node)
             lanes[node] = self._tell(node, lane) or lane
@@ -77,15 +84,17 @@ class Story:
 
     def _account_for(self, unrun: list[Draft]) -> None:
         """The last requests were never run: the run may be waiting for a person, or one may be its answer."""
-        if any(is_paused(node.step) for node in self.own):
-            for draft in unrun:
-                draft.paused = True
+        top = self.own[0].step
+        if paused := next((node.step for node in reversed(self.own) if is_paused(node.step)), None):
+            _pause(unrun, paused)
         elif stated := structured_answer(next((node.step.outputs for node in self.own if node.step.outputs), None)):
             for draft in unrun:
                 if draft.request and (args := mapping(draft.request.args)) and args.items() <= stated.items():
                     self.main.answer = text(args)
                     self.lines[self.lines.index(draft)] = Message(kind="agent", text=text(args), agent=draft.agent)
                     return
+        elif approvals.pauses_unmarked(top) and unrun[-1].request in history.closing_words(top):
+            _pause(unrun, top)
 
     def _tell(self, node: Node, lane: Lane) -> Lane | None:
         """Adds one step. Returns a new lane if the steps beneath it are inside a call."""
@@ -102,6 +111,8 @@ class Story:
             inside = _delegation(step, lane)
         elif step.kind == "agent" and node.last_model is None and not lane.last and (step.inputs or step.outputs):
             self._model(node, lane)  # With no model spans, the agent's own messages are all there is.
+        elif not node.busy and lane.pairing.unrun() and is_paused(step):
+            _pause(lane.pairing.unrun(), step)
         elif not node.busy and step.outputs is not None and lane.pairing.unrun():
             _, news = history.tail(history.outputs(step))  # A graph's tool node reports the calls that it refused.
             lane.pairing.answered([item for item in news if isinstance(item, Reply) and item.failed and item.id])
@@ -145,7 +156,8 @@ class Story:
 
         said = history.items(messages, extras := Extras())
         step.note(extras, hides_calls=False)
-        whole = whole and not extras.unread and not any(map(_is_summary, said))
+        said = _with_summaries_marked(said)
+        whole = whole and not extras.unread and not any(map(_holds_summary, said))
         end = start = history.after_last_user(said)
         while start and history.is_user(said[start - 1]):
             start -= 1
@@ -154,8 +166,9 @@ class Story:
         if resumed := not all(isinstance(item, Text) for item in said[end:]):
             requests, start = [], len(said)  # The turn began before this run did.
             lane.pairing.answered([item for item in history.tail(messages)[1] if isinstance(item, Reply)])
+        from_user = lane is self.main and not (self._one_model_call and is_side_run(step, said))
         for words in [lane.request] if lane.request else requests:
-            self._say("user" if lane is self.main else "task", words, node.agent)
+            self._say("user" if from_user else "task", words, node.agent)
 
         if lane is self.main:
             kinds = set(map(type, said[:start]))
@@ -163,16 +176,25 @@ class Story:
             if resumed:
                 self._claim_from_context(lane)
                 self.resumed = end > 0 and isinstance(said[-1], Reply) and not lane.pairing.latest
+            whole = whole and not _lacks_calls(said)
             self.saw_history = whole and bool(said or not messages) and (Request in kinds or Reply not in kinds)
             self.instructions = history.instructions(stated, said)
 
     def _claim_from_context(self, lane: Lane) -> None:
         """A run that resumes after an approval begins by running the calls that its history ends with."""
         last = list(takewhile(lambda line: isinstance(line, Draft), reversed(self.context)))
-        (told := Pairing()).asked([line for line in reversed(last) if isinstance(line, Draft)])
+        asked = [line for line in reversed(last) if isinstance(line, Draft)]
+        asked = [draft for draft in asked if draft.step == asked[-1].step]
+        if len(decisions := approvals.resumed_with(self.own[0].step)) == len(asked):
+            for draft, decision in zip(asked, decisions, strict=True):
+                draft.approval = decision
+        (told := Pairing()).asked(asked)
+        by_id = {draft.id: draft for draft in asked if draft.id}  # An edit may have changed the tool.
         for draft in lane.pairing.recent():
-            if draft.ran and (twin := told.run_by(draft.ran, draft.tool)):
+            if draft.ran and (twin := told.run_by(draft.ran, draft.tool) or by_id.get(draft.id or "")):
+                twin.ran = draft.ran
                 draft.request, draft.reply = twin.request, draft.reply or twin.reply
+                draft.resumed, draft.approval = True, twin.approval
         self.context = [line for line in self.context if isinstance(line, Message) or line.ran is None]
 
     def _catch_up(self, lane: Lane, turn: Turn) -> None:
@@ -205,7 +227,7 @@ class Story:
         for item in news:
             if isinstance(item, Text) and item.role == "user" and (goes_on or item.text not in lane.heard):
                 lane.heard.add(item.text)
-                self._say(kind, item.text, turn.agent)
+                self._say("task" if summaries.is_summary(item.text) else kind, item.text, turn.agent)
 
     def _recover_lost(self, lane: Lane, before: Turn, turn: Turn, messages: history.Messages) -> None:
         """The history grew by more than a step: it may hold model calls whose spans never came."""
@@ -259,6 +281,7 @@ class Story:
                 self._say("agent", words[0], turn.agent)
                 lane.answer = words[0]  # Even beside other calls.
             elif approved := lane.pairing.awaiting_approval(item):
+                approved.approval = "approved"
                 drafts.append(approved)
             else:
                 self.lines.append(draft := Draft(item.tool, item, turn.agent, turn.number, lane.parent))
@@ -283,6 +306,9 @@ class Story:
             number = lane.last.number if lane.last else None
             self.lines.append(draft := Draft(tool, None, node.agent, number, lane.parent, step))
             lane.pairing.unasked(draft)
+        if is_paused(step):
+            draft.needs_approval = approvals.tool_awaits_approval(step)
+            lane.pairing.pause(draft)
         return Lane(draft) if node.holds_steps else None
 
     def _handoff(self, node: Node, lane: Lane) -> None:
@@ -323,12 +349,42 @@ def _annotate(nodes: list[Node]) -> None:
         node.solo = step.solo or (above is not None and above.solo and step.kind != "tool")
 
 
+def _pause(unrun: list[Draft], paused: Step) -> None:
+    for draft in unrun:
+        if draft.request and not draft.paused:
+            draft.paused = True
+            draft.needs_approval = approvals.awaits_approval(paused, draft.request, only_request=len(unrun) == 1)
+
+
 def _is_guardrail(node: Node) -> bool:
     return node.step.kind == "agent" and node.step.agent is not None and node.above is not None and node.above.solo
 
 
 def _is_summary(item: Item) -> bool:
     return type(item) is Text and item.role == "summary"
+
+
+def _with_summaries_marked(said: list[Item]) -> list[Item]:
+    """Frameworks hand a summary to the model as if the user or the assistant had said it."""
+
+    def is_disguised(item: Item) -> bool:
+        return type(item) is Text and item.role in ("user", "assistant") and summaries.is_summary(item.text)
+
+    return [Text("summary", item.text) if isinstance(item, Text) and is_disguised(item) else item for item in said]
+
+
+def _holds_summary(item: Item) -> bool:
+    in_instructions = type(item) is Text and item.role == "system"
+    return _is_summary(item) or (
+        isinstance(item, Text) and in_instructions and summaries.is_summary(item.text, in_instructions=True)
+    )
+
+
+def _lacks_calls(said: list[Item]) -> bool:
+    """Whether the history shows earlier turns and none of their calls. Many applications keep only the words."""
+    earlier = said[: max(0, history.after_last_user(said) - 1)]
+    roles = [item.role if isinstance(item, Text) else "call" for item in earlier]
+    return "call" not in roles and "user" in roles and "assistant" in roles[roles.index("user") :]
 
 
 def _output(node: Node) -> list[Item] | None:

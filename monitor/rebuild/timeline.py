@@ -6,11 +6,11 @@ from itertools import islice
 
 from msgspec import Struct
 
-from monitor.dialects import Reading, Step, shapes
+from monitor.dialects import Reading, Step, approvals, shapes
 from monitor.dialects.shapes import Item, Reply, Request, Text
-from monitor.dialects.step import failure
+from monitor.dialects.step import failure, is_paused
 from monitor.dialects.values import is_cut, mapping, text
-from monitor.trajectory import Call, Json, Message, Status
+from monitor.trajectory import Approval, Call, Json, Message, Status
 
 MOST_COMPARED = 256  # Keeps the cost linear when one step has thousands of calls.
 SAME_ARGUMENTS, SAME_ID, SAME_CALL = 3, 4, 5  # How well a span fits a request.
@@ -27,7 +27,10 @@ class Draft(Struct, eq=False, gc=False):
     ran: Step | None = None
     reply: Reply | None = None
     schema: Json = None  # Of its tool's arguments.
-    paused: bool = False  # The run stopped to wait for a person before it was run.
+    paused: bool = False  # The run stopped before this call had run.
+    needs_approval: bool = False
+    approval: Approval | None = None  # As the framework states it.
+    resumed: bool = False  # An earlier run asked for it.
     handoff: str | None = None  # Set when it turns out to be no call, but a handoff to this agent.
 
     @property
@@ -49,12 +52,13 @@ class Pairing:
         self._unrun: dict[str, list[Draft]] = {}
         self._earlier: deque[Draft] = deque(maxlen=MOST_COMPARED)  # Of agents that work side by side, perhaps.
         self._by_id: dict[str | None, deque[Draft]] = {}
+        self._paused: list[Draft] = []  # A second span will run each of these, if the same run resumes it.
         self.latest: list[Draft] = []
 
     def asked(self, drafts: list[Draft]) -> None:
         """A new model step's calls. They take over any id that an earlier step used."""
         self._earlier += self.latest
-        self.latest = list(drafts)
+        self.latest, self._paused = list(drafts), []
         for draft in drafts:
             self._by_id[draft.id] = deque()
             self._unrun[draft.tool] = []
@@ -66,6 +70,9 @@ class Pairing:
     def unasked(self, draft: Draft) -> None:
         self.latest.append(draft)
         self._by_id.setdefault(draft.id, deque()).append(draft)
+
+    def pause(self, draft: Draft) -> None:
+        self._paused = [*self._paused[-MOST_COMPARED:], draft]
 
     def recent(self) -> list[Draft]:
         return self.latest[-MOST_COMPARED:]
@@ -104,6 +111,10 @@ class Pairing:
 
     def run_by(self, step: Step, tool: str) -> Draft | None:
         """Pairs a span with the request that fits it best."""
+        if self._paused and (again := _best((d for d in self._paused if d.tool == tool), step, SAME_ARGUMENTS - 1)[0]):
+            self._paused.remove(again)
+            again.ran = step
+            return again
         waiting = self._unrun.get(tool, [])
         best, fit = _best(islice(waiting, MOST_COMPARED), step, 0)
         if fit < SAME_CALL:
@@ -199,9 +210,11 @@ def _call(draft: Draft, parent: int | None, others_traced: bool, reading: Readin
         result = reply.value
 
     problem = failure(ran.span) if ran else None
+    approval, requested_args = _approval(draft), None
+    if approval == "edited" and (ran is None or ran.args != args):
+        args, malformed, requested_args = ran and ran.args, None, args
     status: Status
-    unapproved = request is not None and request.needs_approval and reply is None
-    if draft.paused or unapproved or (problem.paused if problem else ran and ran.paused and result is None):
+    if approval == "rejected" or (approval is None and _is_waiting(draft)):
         status = "interrupted"
     elif (
         problem
@@ -225,6 +238,10 @@ def _call(draft: Draft, parent: int | None, others_traced: bool, reading: Readin
         result=result,
         status=status,
         error=error,
+        needs_approval=draft.needs_approval or approval is not None or bool(request and request.needs_approval),
+        approval=approval,
+        requested_args=requested_args,
+        resumed=draft.resumed,
         agent=draft.agent,
         step=draft.step,
         parent=parent,
@@ -233,6 +250,34 @@ def _call(draft: Draft, parent: int | None, others_traced: bool, reading: Readin
         offset_seconds=(ran.span.start_ns - start_ns) / 1e9 if ran else None,
         duration_seconds=max(0, ran.span.end_ns - ran.span.start_ns) / 1e9 if ran else None,
     )
+
+
+def _is_waiting(draft: Draft) -> bool:
+    if draft.ran:
+        problem = failure(draft.ran.span)
+        return problem.paused if problem else draft.ran.paused and draft.reply is None
+    return draft.reply is None and (draft.paused or bool(draft.request and draft.request.needs_approval))
+
+
+def _approval(draft: Draft) -> Approval | None:
+    """What a person decided: as the framework states it, or else as it shows in what became of the call."""
+    request, ran, reply = draft.request, draft.ran, draft.reply
+    if stated := (ran and approvals.on_span(ran)) or draft.approval or (reply and approvals.in_reply(reply)):
+        return stated
+    if not (draft.resumed or draft.needs_approval) or _is_waiting(draft):
+        return None
+    if ran is None or is_paused(ran):
+        return "rejected" if reply and draft.needs_approval else None
+    if request and (request.tool != draft.tool or _differ(request.args, ran.args)):
+        return "edited"
+    return "approved" if draft.needs_approval else None
+
+
+def _differ(requested: Json, used: Json) -> bool:
+    """Frameworks add defaults and convert types, neither of which is a person's edit."""
+    if not isinstance(requested, dict) or not isinstance(used, dict):
+        return False
+    return any(used.get(key) != value and text(used.get(key)) != text(value) for key, value in requested.items())
 
 
 def _knows_arguments_better(ran: Step, schema: Json, args: Json, malformed: str | None) -> bool:

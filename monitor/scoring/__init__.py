@@ -12,7 +12,7 @@ from monitor.scoring.outcomes import call_grades, outcome, pass_k
 from monitor.scoring.rules import apply_rules
 from monitor.scoring.sheet import Sheet
 from monitor.scoring.values import Quoter, Redact
-from monitor.trajectory import Match, Trajectory
+from monitor.trajectory import Call, Match, Trajectory
 
 __all__ = ["CHECKS", "call_grades", "outcome", "pass_k", "score"]
 
@@ -39,12 +39,12 @@ def score(
     `stands_for` compares real values with the run's placeholders. Pass it only if its redactor made them.
     """
     applying = [rubric for rubric in rubrics if rubric.applies(trajectory)]
-    sheet = Sheet(trajectory, _levels(applying), Quoter(redact), stands_for)
-    for name, (check, _) in BUILT_IN.items():
-        if sheet.levels[name] != "off":
-            check(sheet)
-    if rules := [rule for rubric in applying for rule in rubric.rules]:
-        apply_rules(sheet, rules)
+    sheet = _check(trajectory, applying, redact, stands_for)
+    if repeated := {at for at, call in enumerate(trajectory.calls) if call.first_seen_in}:
+        # A call that paused is flagged once: what was wrong with it then is a finding of the run that paused.
+        at_pause = _check(_as_paused(trajectory), applying, redact, stands_for).findings
+        reported = {(finding.check, finding.call) for finding in at_pause if finding.call in repeated}
+        sheet.findings = [finding for finding in sheet.findings if (finding.check, finding.call) not in reported]
 
     match = None
     if trajectory.task is not None or trajectory.reference is not None:
@@ -61,6 +61,24 @@ def score(
         match=match,
         flagged=any(finding.severity == "flag" for finding in sheet.findings),
     )
+
+
+def _check(run: Trajectory, rubrics: Sequence[Rubric], redact: Redact | None, stands_for: StandsFor | None) -> Sheet:
+    sheet = Sheet(run, _levels(rubrics), Quoter(redact), stands_for)
+    for name, (check, _) in BUILT_IN.items():
+        if sheet.levels[name] != "off":
+            check(sheet)
+    if rules := [rule for rubric in rubrics for rule in rubric.rules]:
+        apply_rules(sheet, rules)
+    return sheet
+
+
+def _as_paused(run: Trajectory) -> Trajectory:
+    def waiting(call: Call) -> Call:
+        args = call.args if call.requested_args is None else call.requested_args
+        return replace(call, args=args, status="interrupted", approval=None, result=None, error=None)
+
+    return replace(run, calls=tuple(waiting(call) if call.first_seen_in else call for call in run.calls))
 
 
 def _levels(rubrics: Sequence[Rubric]) -> dict[str, Level]:

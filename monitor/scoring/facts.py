@@ -66,7 +66,7 @@ class Facts:
 
     @cached_property
     def is_paused(self) -> bool:
-        return any(call.status == "interrupted" and call.approval is None for call in self.run.calls)
+        return any(call.is_pending for call in self.run.calls)
 
     @cached_property
     def steps(self) -> list[list[tuple[int, Call]]]:
@@ -92,7 +92,7 @@ class Facts:
         fields = {"tool": call.tool, "args": call.args, "result": call.result, "status": status}
         value = {name: field for name, field in fields.items() if is_whole(field)}
         # A paused call awaits its decision, and that of a resumed one may lie in a turn that is not recorded.
-        if call.approval or (call.status != "interrupted" and not self.hidden):
+        if call.approval or not (call.is_pending or call.resumed or self.hidden):
             value["approval"] = call.approval
         return value
 
