@@ -2,7 +2,7 @@
 
 from monitor.dialects import shapes
 from monitor.dialects.step import Step
-from monitor.dialects.values import Unreadable, keywords, loosely, mapping, sequence
+from monitor.dialects.values import Lazy, Unreadable, keywords, loosely, mapping, sequence
 from monitor.span import Span
 from monitor.trajectory import Json
 
@@ -12,7 +12,7 @@ SCOPE = (_V2, "opentelemetry.instrumentation.genai.openai_agents", "openinferenc
 
 def refine(step: Step) -> Step:
     span = step.span
-    if step.kind == "agent" and span.scope.startswith("openinference") and _is_trace(span):
+    if step.kind == "agent" and _is_trace(span):
         step.kind, step.name, step.agent = "chain", step.agent, None
     step.solo = step.kind == "agent" and step.agent is not None  # After a handoff, the next agent is a sibling.
     if step.kind == "tool" and step.name:
@@ -22,12 +22,19 @@ def refine(step: Step) -> Step:
         step.paused = "output.value" not in span.attributes and "gen_ai.tool.call.result" not in span.attributes
     elif step.kind in ("model", "agent") and step.outputs is not None and span.scope.startswith(_V2):
         _read_reprs(step)
+    elif step.kind == "model" and isinstance(step.inputs, Lazy) and _is_chat(given := span.attributes.get("input.value")):
+        step.inputs = given  # OpenInference numbers calls across messages, so its flattened copy is hard to read.
     return step
+
+
+def _is_chat(value: Json) -> bool:
+    return isinstance(value, str) and value.startswith("[{") and value.endswith("}]") and '"tool_call_id"' in value
 
 
 def _is_trace(span: Span) -> bool:
     """OpenInference gives the SDK's whole trace the kind AGENT, under the workflow's name."""
-    return span.attributes.keys().isdisjoint(("agent.name", "graph.node.id"))
+    keys = span.attributes.keys()
+    return "openinference.span.kind" in keys and keys.isdisjoint(("agent.name", "graph.node.id"))
 
 
 def _without_namespace(name: str) -> str:

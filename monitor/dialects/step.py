@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from monitor.dialects import definitions, shapes
-from monitor.dialects.values import is_cut, label, loosely, mapping, structured, text
+from monitor.dialects.values import count, is_cut, label, loosely, mapping, structured, text
 from monitor.span import Span
 from monitor.trajectory import Json, Tool
 
@@ -29,6 +29,7 @@ class Step(Struct, gc=False):
     conversation: str | None = None
     solo: bool = False  # An agent that runs beneath it, outside any call, is a guardrail and never takes over.
     paused: bool = False  # It stopped to wait for a person, by a mark other than an exception.
+    follows_steps: bool = False  # Its graph had already taken steps in this conversation.
     problem: str | None = None  # Why some of the span could not be read.
     hides_calls: bool = False  # What could not be read may hold a call.
 
@@ -132,6 +133,7 @@ def with_langchain_metadata(step: Step, metadata: Json) -> Step:
     values = mapping(metadata)
     step.agent = agent_name(values.get("lc_agent_name")) or step.agent
     step.conversation = label(values.get("thread_id")) or step.conversation
+    step.follows_steps = (count(values.get("langgraph_step")) or 0) > 1
     if step.kind == "tool":
         step.call_id = step.call_id or label(values.get("lc_tool_call_id"))
     return step
@@ -139,5 +141,5 @@ def with_langchain_metadata(step: Step, metadata: Json) -> Step:
 
 def prefixed(span: Span, prefix: str) -> dict[str, Json]:
     """LangChain's metadata, where each key is an attribute."""
-    keys = ("lc_agent_name", "thread_id", "lc_tool_call_id")
+    keys = ("lc_agent_name", "thread_id", "lc_tool_call_id", "langgraph_step")
     return {key: loosely(span.attributes.get(prefix + key)) for key in keys}

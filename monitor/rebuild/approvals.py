@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
-from monitor.trajectory import Call, Context, Message, Trajectory
+from monitor.trajectory import Call, Message, Trajectory
 
 
 def with_rejected_calls(run: Trajectory) -> Trajectory:
@@ -28,8 +28,8 @@ def with_decisions(run: Trajectory, waiting: Sequence[tuple[str, Call]]) -> Traj
         if may_resume(call):
             calls[at] = take(call) or call
     for at in _just_answered(run):
-        if call := take(run.context.calls[at]):
-            not_run[at] = call
+        if answered := take(run.context.calls[at]):
+            not_run[at] = answered
     return _move_from_context(replace(run, calls=tuple(calls)), not_run)
 
 
@@ -49,7 +49,7 @@ def _resumed(call: Call, run_id: str, paused: Call) -> Call:
         call,
         id=call.id or paused.id,
         resumed=True,
-        first_seen_in=run_id,
+        first_seen_in=None if paused.first_seen_in else run_id,  # One of the two runs must keep the findings.
         needs_approval=call.needs_approval or paused.needs_approval,
     )
     if call.approval or call.is_pending or not paused.needs_approval:
@@ -81,8 +81,9 @@ def _move_from_context(run: Trajectory, moved: Mapping[int, Call]) -> Trajectory
     first = [replace(call, resumed=True, step=None, agent=call.agent or run.agent) for call in moved.values()]
     return replace(
         run,
-        context=Context(
-            messages=tuple(earlier), calls=tuple(context.calls[at] for at in kept), complete=context.complete
+        context=replace(
+            context,
+            messages=tuple(earlier), calls=tuple(context.calls[at] for at in kept)
         ),
         messages=(
             *(Message(kind="call", call=at, agent=call.agent) for at, call in enumerate(first)),

@@ -15,8 +15,8 @@ from monitor.rebuild import approvals
 from monitor.rubric.placeholders import equal, redacted_texts
 from monitor.trajectory import Call, Context, Json, Message, Trajectory
 
-MOST_BYTES = 256 * 1024  # Of one conversation, before compression.
-MOST_TURNS = 500
+MOST_BYTES = 128 * 1024  # Of one conversation, before compression.
+MOST_TURNS = 100
 _MOST_COMPARED = 50  # Remembered lines that are tried for each line with no exact copy.
 
 _Line = Message | Call
@@ -25,6 +25,8 @@ _Line = Message | Call
 class Turn(Struct, array_like=True, frozen=True, gc=False):
     run_id: str
     trace_id: str
+    user_id: str | None
+    environment: str | None  # Staging and production may use the same conversation ids.
     start: float
     end: float
     lines: tuple[Json, ...]  # Each is its fields without their defaults, which take most of a record's bytes.
@@ -36,7 +38,7 @@ class Turn(Struct, array_like=True, frozen=True, gc=False):
 Memory = tuple[Turn, ...]  # Oldest first.
 
 
-def memory_key(run: Trajectory) -> tuple[str | None, ...] | None:
+def memory_key(run: Trajectory) -> tuple[str, ...] | None:
     """What the runs of one conversation share, or None if this run needs no memory.
 
     With no conversation id, a paused run and the run that resumes it are still known by their first call.
@@ -44,12 +46,10 @@ def memory_key(run: Trajectory) -> tuple[str | None, ...] | None:
     if run.started is None:
         return None
     if run.conversation_id:
-        return run.environment, run.conversation_id
+        return (run.conversation_id,)
     if not any(call.is_pending or call.resumed for call in run.calls) and (run.user_messages or not run.context.calls):
         return None
-    ids = [call.id for call in (*run.context.calls, *run.calls) if call.id]
-    asked = next((m.text for m in (*run.context.messages, *run.messages) if m.kind == "user"), None)
-    return (run.environment, ids[0], asked) if ids else None
+    return next(((call.tool, call.id) for call in (*run.context.calls, *run.calls) if call.id), None)
 
 
 def with_earlier_turns(runs: Iterable[Trajectory]) -> list[Trajectory]:
@@ -76,6 +76,8 @@ def remember(memory: Memory, run: Trajectory) -> Memory:
     turn = Turn(
         run.id,
         run.trace_ids[0],
+        run.user_id,
+        run.environment,
         start,
         start + (run.duration_seconds or 0),
         _pack(run.messages, run.calls),
@@ -88,7 +90,7 @@ def remember(memory: Memory, run: Trajectory) -> Memory:
 
 def recall(run: Trajectory, memory: Memory) -> Trajectory:
     """The run with the turns before it in its context, and its paused calls tied to their other halves."""
-    if not memory:
+    if not (memory := tuple(turn for turn in memory if turn.environment == run.environment)):
         return run
     start = _start(run)
     run = _tie_to_later_turns(run, [turn for turn in memory if turn.start > start])
@@ -114,6 +116,7 @@ def _tie_to_later_turns(run: Trajectory, later: Sequence[Turn]) -> Trajectory:
     if not later or not any(call.is_pending for call in run.calls):
         return run
     resumed = [line for line in _unpack(later[0].lines) if isinstance(line, Call) and line.resumed]
+    resumed = [call for call in resumed if call.first_seen_in is None]
 
     def is_resumed(call: Call) -> bool:
         return call.is_pending and any(approvals.continues(other, call) for other in resumed)
@@ -124,7 +127,7 @@ def _tie_to_later_turns(run: Trajectory, later: Sequence[Turn]) -> Trajectory:
 
 def _replay(turns: Sequence[Turn]) -> tuple[list[_Line], list[tuple[str, Call]]]:
     """The lines of these turns, with each call once, and the calls that still wait, each with its run's id."""
-    lines, asked_in = _unpack(turns[0].history), {}
+    lines, asked_in = _unpack(turns[0].history), dict[int, str]()
     for turn in turns:
         own = _unpack(turn.lines)
         calls = [line for line in own if isinstance(line, Call)]
@@ -249,7 +252,7 @@ def _context(lines: Sequence[_Line], complete: bool) -> Context:
 _MESSAGE_FIELDS = ("kind", "text", "agent")
 _CALL_FIELDS = (
     *("tool", "args", "malformed_args", "result", "status", "error", "agent", "id"),
-    *("needs_approval", "approval", "requested_args", "resumed"),
+    *("needs_approval", "approval", "requested_args", "resumed", "first_seen_in"),
 )
 
 
@@ -278,7 +281,7 @@ def _capped(turns: list[Turn]) -> Memory:
             if excess > 0 and "result" in line:
                 own[at] = {name: value for name, value in line.items() if name != "result"}
                 excess -= _size(line) - _size(own[at])
-    kept = []
+    kept: list[Turn] = []
     for turn, own in zip(turns, lines, strict=True):
         first = 0
         while excess > 0 and first < len(own):

@@ -176,9 +176,14 @@ class Story:
             if resumed:
                 self._claim_from_context(lane)
                 self.resumed = end > 0 and isinstance(said[-1], Reply) and not lane.pairing.latest
-            whole = whole and not _lacks_calls(said)
+            whole = whole and not _lacks_calls(said) and not self._lacks_earlier_turns(said)
             self.saw_history = whole and bool(said or not messages) and (Request in kinds or Reply not in kinds)
             self.instructions = history.instructions(stated, said)
+
+    def _lacks_earlier_turns(self, said: list[Item]) -> bool:
+        """Whether the framework says that the conversation began before this run, and the history has one turn."""
+        first_node = next((node.step for node in self.own[1:2] if node.step.kind == "chain"), None)
+        return first_node is not None and first_node.follows_steps and sum(map(history.is_user, said)) < 2
 
     def _claim_from_context(self, lane: Lane) -> None:
         """A run that resumes after an approval begins by running the calls that its history ends with."""
@@ -374,10 +379,9 @@ def _with_summaries_marked(said: list[Item]) -> list[Item]:
 
 
 def _holds_summary(item: Item) -> bool:
-    in_instructions = type(item) is Text and item.role == "system"
-    return _is_summary(item) or (
-        isinstance(item, Text) and in_instructions and summaries.is_summary(item.text, in_instructions=True)
-    )
+    if type(item) is Text and item.role == "system":
+        return summaries.is_summary(item.text, in_instructions=True)
+    return _is_summary(item)
 
 
 def _lacks_calls(said: list[Item]) -> bool:

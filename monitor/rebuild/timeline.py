@@ -211,8 +211,8 @@ def _call(draft: Draft, parent: int | None, others_traced: bool, reading: Readin
 
     problem = failure(ran.span) if ran else None
     approval, requested_args = _approval(draft), None
-    if approval == "edited" and (ran is None or ran.args != args):
-        args, malformed, requested_args = ran and ran.args, None, args
+    if approval == "edited" and (used := _used_arguments(draft)) != args:
+        args, malformed, requested_args = used, None, args
     status: Status
     if approval == "rejected" or (approval is None and _is_waiting(draft)):
         status = "interrupted"
@@ -268,9 +268,17 @@ def _approval(draft: Draft) -> Approval | None:
         return None
     if ran is None or is_paused(ran):
         return "rejected" if reply and draft.needs_approval else None
-    if request and (request.tool != draft.tool or _differ(request.args, ran.args)):
+    if request and (request.tool != draft.tool or _differ(request.args, _used_arguments(draft))):
         return "edited"
     return "approved" if draft.needs_approval else None
+
+
+def _used_arguments(draft: Draft) -> Json:
+    """Those in the call's span. Some spans have a lone argument without its name."""
+    used, names = draft.ran and draft.ran.args, mapping(draft.request and draft.request.args).keys()
+    if used is None or isinstance(used, dict):
+        return used
+    return dict.fromkeys(names, used) if len(names) == 1 else None
 
 
 def _differ(requested: Json, used: Json) -> bool:
