@@ -22,7 +22,9 @@ def refine(step: Step) -> Step:
         step.paused = "output.value" not in span.attributes and "gen_ai.tool.call.result" not in span.attributes
     elif step.kind in ("model", "agent") and step.outputs is not None and span.scope.startswith(_V2):
         _read_reprs(step)
-    elif step.kind == "model" and isinstance(step.inputs, Lazy) and _is_chat(given := span.attributes.get("input.value")):
+    elif (
+        step.kind == "model" and isinstance(step.inputs, Lazy) and _is_chat(given := span.attributes.get("input.value"))
+    ):
         step.inputs = given  # OpenInference numbers calls across messages, so its flattened copy is hard to read.
     return step
 

@@ -81,10 +81,7 @@ def _move_from_context(run: Trajectory, moved: Mapping[int, Call]) -> Trajectory
     first = [replace(call, resumed=True, step=None, agent=call.agent or run.agent) for call in moved.values()]
     return replace(
         run,
-        context=replace(
-            context,
-            messages=tuple(earlier), calls=tuple(context.calls[at] for at in kept)
-        ),
+        context=replace(context, messages=tuple(earlier), calls=tuple(context.calls[at] for at in kept)),
         messages=(
             *(Message(kind="call", call=at, agent=call.agent) for at, call in enumerate(first)),
             *(m if m.call is None else replace(m, call=m.call + shift) for m in run.messages),
