@@ -12,6 +12,7 @@ from contextlib import ExitStack
 from itertools import count
 from pathlib import Path
 
+from monitor.store.trends import Trends
 from msgspec import structs
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
@@ -21,7 +22,6 @@ from monitor.settings import MIB, Settings
 from monitor.store.database import Database
 from monitor.store.retention import Retention
 from monitor.store.runs import Runs
-from monitor.store.trends import Trends
 from monitor.trajectory import Finding, Verdict
 from tests.support.pipeline import Pipeline
 from tests.support.processes import RedisServer, Serve

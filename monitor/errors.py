@@ -6,7 +6,7 @@ class InputError(ValueError):
 
 
 class Unavailable(Exception):
-    """Redis cannot take or give this now. The same request may succeed later."""
+    """Redis, or history's database, cannot take or give this now. The same request may succeed later."""
 
     def __init__(self, reason: str, message: str) -> None:
         super().__init__(message)

@@ -5,8 +5,9 @@ from contextlib import ExitStack
 import pytest
 from hypothesis import HealthCheck, settings
 
+from monitor.settings import Settings
 from monitor.store.database import Database
-from tests.support.processes import ROOT, RedisServer, Serve
+from tests.support.processes import ROOT, PostgresServer, RedisServer, Serve
 
 os.environ |= {
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",
@@ -47,6 +48,50 @@ def redis_server(tmp_path_factory):
     server = RedisServer(tmp_path_factory.mktemp("redis")).start()
     yield server
     server.kill()
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    """Shared by the tests of a worker; each namespace has a schema of its own."""
+    server = PostgresServer().start()
+    yield server
+    server.kill()
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def sql(request, tmp_path):
+    """The settings that put this test's history in one database, and then in the other."""
+    server = request.getfixturevalue("postgres_server") if request.param == "postgres" else None
+    yield {"database_url": server and server.url, "data_dir": tmp_path / "data"}
+    if server:
+        server.empty()
+
+
+@pytest.fixture
+def sql_flags(sql):
+    return ["--data-dir", sql["data_dir"], *(["--database-url", sql["database_url"]] if sql["database_url"] else [])]
+
+
+@pytest.fixture
+def open_history(sql):
+    """Opens the history that follows a `Database`, with any further settings."""
+    from monitor.history import History
+
+    with ExitStack() as stack:
+
+        def opened(database, **settings):
+            namespace = database.key().strip("{}:")
+            redis_url = "redis://{host}:{port}".format_map(database.redis.get_connection_kwargs())
+            history = History(Settings(**sql | {"namespace": namespace, "redis_url": redis_url} | settings), database)
+            stack.callback(history.close)
+            return history
+
+        yield opened
+
+
+@pytest.fixture
+def history(open_history, database):
+    return open_history(database)
 
 
 @pytest.fixture

@@ -8,18 +8,18 @@ from msgspec import Meta
 
 from monitor.drift.live.store import DriftBackup, DriftStore
 from monitor.errors import InputError
+from monitor.history import REVIEWED, History, Selection
 from monitor.judge.live.labels import Label, Labels
 from monitor.redact.scanner import PLACEHOLDER
 from monitor.review import reviews
 from monitor.review.paths import AcceptedPath, AcceptedPaths
-from monitor.store import indexes
+from monitor.store import upgrade
 from monitor.store.database import Database
-from monitor.store.indexes import CAUSE, REVIEWED, WAITING, Selection
 from monitor.store.lookup import FORMER_KEYS
-from monitor.store.runs import Judged, Runs, Stored
+from monitor.store.runs import Judged, Runs, Stored, judged_field, review_field
 from monitor.trajectory import Record, Review, Trajectory, timestamp
 
-VERSION = 1
+VERSION = 2
 _BATCH = 200
 _HOLDER = "import"
 
@@ -27,11 +27,30 @@ _HOLDER = "import"
 class SavedRun(Record, kw_only=True):
     record: Trajectory
     stored_microsecond: int
+    fields: dict[str, str] = {}  # noqa: RUF012  # What was learned later: verdicts, reviews and the like.
+    reviewed_alone: bool  # Unlike a decision about its whole group, that keeps it from retention.
+
+    def stored(self) -> Stored:
+        return Stored(self.record, self.stored_microsecond, {name: text.encode() for name, text in self.fields.items()})
+
+
+class _SavedRunOfVersion1(Record, kw_only=True):
+    record: Trajectory
+    stored_microsecond: int
     late_spans: int
     judged: list[Judged]
     reviews: list[Review]
     resolved_causes: list[str]
-    reviewed_alone: bool  # Unlike a decision about its whole group, that keeps it from retention.
+    reviewed_alone: bool
+
+    def upgraded(self) -> SavedRun:
+        late = {"late": str(self.late_spans).encode()} if self.late_spans else {}
+        stored = Stored(self.record, self.stored_microsecond, late)
+        for fields in (*map(judged_field, self.judged), *map(review_field, self.reviews)):
+            stored = stored.with_fields(fields)
+        for review in upgrade.reviews_by_fault(stored, self.resolved_causes):
+            stored = stored.with_fields(review_field(review))
+        return _saved(stored, reviewed_alone=self.reviewed_alone)
 
 
 class Backup(Record, kw_only=True):
@@ -45,7 +64,7 @@ class Backup(Record, kw_only=True):
 
     @property
     def summary(self) -> str:
-        reviewed = sum(len(run.reviews) for run in self.runs)
+        reviewed = sum(len(run.stored().reviews()) for run in self.runs)
         return f"reviews: {reviewed}, labels: {len(self.labels)}, paths: {len(self.paths)}, runs: {len(self.runs)}"
 
 
@@ -67,6 +86,9 @@ def decode(text: str) -> Backup:
             raise InputError(f"it has version {envelope.toolwatch_backup}, and this Toolwatch reads up to {VERSION}")
         if envelope.sha256 != _checksum(envelope.contents):
             raise InputError("it was damaged or edited: its checksum does not match")
+        if envelope.toolwatch_backup == 1 and isinstance(envelope.contents, dict):
+            runs = msgspec.convert(envelope.contents.get("runs"), list[_SavedRunOfVersion1])
+            envelope.contents["runs"] = msgspec.to_builtins([run.upgraded() for run in runs])
         return msgspec.convert(envelope.contents, Backup)
     except (msgspec.DecodeError, RecursionError) as error:
         raise InputError(f"it is not a whole backup from `toolwatch export` ({error})") from error
@@ -77,18 +99,17 @@ def _checksum(contents: Any) -> str:
     return sha256(msgspec.json.encode(contents, order="sorted")).hexdigest()
 
 
-async def dump(database: Database) -> Backup:
+async def dump(database: Database, history: History) -> Backup:
     runs, labels, paths = Runs(database), await Labels(database).all(), await AcceptedPaths(database).all()
     drift, saved = await DriftStore(database).dump(), []
     run_ids = sorted(
         {label.run_id for label in labels}
         | {path.trajectory_id for path in paths}
         | {run_id for episode in drift.accepted for run_id in episode.examples}
-        | set(await runs.indexes.ids(Selection((REVIEWED,))))
+        | set(await history.ids(Selection((REVIEWED,))))
     )
-    for start in range(0, len(run_ids), _BATCH):
-        for run_id, stored in (await runs.read_many(run_ids[start : start + _BATCH])).items():
-            saved.append(await _save(runs, run_id, stored))
+    for run_id, stored in (await history.read_many(run_ids)).items():
+        saved.append(_saved(stored, reviewed_alone=await runs.is_pinned(run_id, reviews.HOLDER)))
     return Backup(
         made=timestamp(await database.now()),
         redaction_key=await database.redaction_key(),
@@ -100,12 +121,12 @@ async def dump(database: Database) -> Backup:
     )
 
 
-async def restore(database: Database, backup: Backup) -> None:
+async def restore(database: Database, history: History, backup: Backup) -> None:
     """Adds to what is there. If it is cut short, running it again finishes the job."""
     runs, paths = Runs(database), AcceptedPaths(database)
     await _adopt_key(database, backup)
-    for saved in backup.runs:
-        await _restore_run(database, saved)
+    for start in range(0, len(backup.runs), _BATCH):
+        await _restore_runs(database, history, backup.runs[start : start + _BATCH])
     await Labels(database).restore(backup.labels)
     await DriftStore(database).restore(backup.drift)
     step = database.transaction()
@@ -116,17 +137,9 @@ async def restore(database: Database, backup: Backup) -> None:
     await step.commit()
 
 
-async def _save(runs: Runs, run_id: str, stored: Stored) -> SavedRun:
-    causes = [cause.id for cause in indexes.causes_of(stored.trajectory())]
-    return SavedRun(
-        record=stored.record(),
-        stored_microsecond=stored.at,
-        late_spans=stored.late_spans,
-        judged=stored.judged(),
-        reviews=stored.reviews(),
-        resolved_causes=[cause for cause in causes if not await runs.is_in(CAUSE + cause, run_id)],
-        reviewed_alone=await runs.is_pinned(run_id, reviews.HOLDER),
-    )
+def _saved(stored: Stored, *, reviewed_alone: bool) -> SavedRun:
+    fields = {name: value.decode() for name, value in stored.fields.items()}
+    return SavedRun(record=stored.record, stored_microsecond=stored.at, fields=fields, reviewed_alone=reviewed_alone)
 
 
 async def _adopt_key(database: Database, backup: Backup) -> None:
@@ -145,26 +158,21 @@ async def _adopt_key(database: Database, backup: Backup) -> None:
     await step.commit()
 
 
-async def _restore_run(database: Database, saved: SavedRun) -> None:
-    runs, run_id, step = Runs(database), saved.record.id, database.transaction()
-    runs.pin(step, run_id, _HOLDER)  # It may be older than retention allows, and its own holders come later.
-    if await runs.read(run_id) is None:
-        runs.add(step, [saved.record], saved.stored_microsecond / 1e6)
-        if saved.late_spans:
-            step.add("HSET", runs.prefix + run_id, "late", saved.late_spans)
+async def _restore_runs(database: Database, history: History, batch: list[SavedRun]) -> None:
+    """Where a run is present, its own fields stay."""
+    runs, saved = Runs(database), {run.record.id: run.stored() for run in batch}
+    step = database.transaction()
+    for run in batch:
+        runs.pin(step, run.record.id, _HOLDER)  # It may be older than retention allows, and its own holders come later.
+        if run.reviewed_alone:
+            runs.pin(step, run.record.id, reviews.HOLDER)
     await step.commit()
-    for judged in saved.judged:
-        stored, step = await runs.read(run_id), database.transaction()
-        if stored and judged.judging.rubric not in {present.judging.rubric for present in stored.judged()}:
-            await runs.set_judging(step, run_id, judged.judging, judged.verdicts)
-            await step.commit()
-    if saved.reviews and (stored := await runs.read(run_id)):
-        step, resolved = database.transaction(), [CAUSE + cause for cause in saved.resolved_causes]
-        settled = len(resolved) >= len(indexes.causes_of(stored.trajectory()))
-        runs.expect_stored(step, run_id, stored)
-        reviews.Reviews(database).add(
-            step, run_id, stored, saved.reviews, leave=[*resolved, WAITING] if settled else resolved
-        )
-        if saved.reviewed_alone:
-            runs.pin(step, run_id, reviews.HOLDER)
-        await step.commit()
+    while missing := saved.keys() - set(await history.recall(list(saved), seconds=0)):
+        step = database.transaction()
+        for run_id in missing:
+            runs.put(step, saved[run_id])
+        if not await step.commit():
+            break
+    await history.amend(
+        list(saved), lambda own: {name: value for name, value in saved[own.id].fields.items() if name not in own.fields}
+    )

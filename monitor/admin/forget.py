@@ -1,4 +1,4 @@
-"""Removes every copy of someone's runs: from Redis, and then from Redis's files."""
+"""Removes every copy of someone's runs: from Redis and history, and then from their files."""
 
 import asyncio
 from collections import defaultdict
@@ -6,27 +6,28 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from redis.exceptions import ResponseError
+from sqlalchemy import Connection
 
 from monitor.drift.live.store import DriftStore
 from monitor.errors import Unavailable
+from monitor.history import History, Selection, facet, queries, removal
 from monitor.judge.live.conversations import Conversations
 from monitor.judge.live.jobs import Jobs
 from monitor.judge.live.labels import Labels
 from monitor.review.paths import AcceptedPaths
 from monitor.settings import Settings
 from monitor.store.database import Database
-from monitor.store.indexes import Selection, facet
+from monitor.store.feed import Feed, Removal
 from monitor.store.lookup import Lookup
-from monitor.store.retention import Retention
 from monitor.store.runs import Runs
 from monitor.trajectory import Trajectory
 
 
 async def find(
-    database: Database, settings: Settings, kind: str, value: str, waiting: Sequence[Trajectory] = ()
+    database: Database, history: History, settings: Settings, kind: str, value: str, waiting: Sequence[Trajectory] = ()
 ) -> list[Trajectory]:
     """The runs with this id, and those that repeat their text without bearing it: stored, or among `waiting`."""
-    runs, forms = Runs(database), await Lookup(database, settings).forms()
+    forms = await Lookup(database, settings).forms()
     unstored = defaultdict(list)
     for run in waiting:
         ids = [("user_id", run.user_id), ("conversation_id", run.conversation_id)]
@@ -34,33 +35,25 @@ async def find(
             for form in forms(own_kind, own) if own else ():
                 unstored[own_kind, form].append(run)
 
-    async def having(kind: str, value: str) -> list[Trajectory]:
-        found = []
-        for form in forms(kind, value):
-            stored = await runs.get_many(await runs.indexes.ids(Selection((facet(kind, form),))))
-            found += unstored[kind, form] + stored
-        return found
+    def search(connection: Connection) -> list[Trajectory]:
+        def having(kind: str, value: str) -> list[Trajectory]:
+            stored = queries.scan(connection, Selection((tuple(facet(kind, form) for form in forms(kind, value)),)))
+            return [
+                *(run for form in forms(kind, value) for run in unstored[kind, form]),
+                *(s.trajectory() for s in stored),
+            ]
 
-    found = await having(kind, value)
-    began: dict[str, str] = {}
-    for run in found:
-        if run.conversation_id:
-            began[run.conversation_id] = min(began.get(run.conversation_id, "~"), run.started or "")
-    # A later turn holds the earlier ones as its context.
-    for conversation, first in began.items():
-        found += [
-            run
-            for run in await having("conversation_id", conversation)
-            if (kind == "user_id" and not run.user_id) or (run.context.messages and (run.started or "~") >= first)
-        ]
-    # A remote sub-agent may be stored alone, with nothing but the trace id to say whom it served.
-    for trace_id in {trace_id for run in found for trace_id in run.trace_ids}:
-        found += [run for run in await having("trace_id", trace_id) if not getattr(run, kind, None)]
-    return found
+        return removal.with_related(kind, having(kind, value), having)
+
+    while await history.writer.advance():
+        pass
+    return await history.sql.run(search, seconds=None)
 
 
-async def remove(database: Database, settings: Settings, runs: Sequence[Trajectory]) -> int:
-    """Says how many of the runs were stored.
+async def remove(
+    database: Database, history: History, settings: Settings, kind: str, value: str, runs: Sequence[Trajectory]
+) -> int:
+    """Removes the runs that `find` gave for this id, and says how many of them were stored.
 
     Jobs go first, so that no verdict comes meanwhile. The runs go last, so that a broken attempt can be repeated.
     """
@@ -71,7 +64,16 @@ async def remove(database: Database, settings: Settings, runs: Sequence[Trajecto
     await Labels(database).forget(run_ids)
     await AcceptedPaths(database).withdraw(run_ids)
     await DriftStore(database).forget(run_ids)
-    return await Retention(database, settings).drop(run_ids)
+    stored, step = len(await history.read_many(run_ids)), database.transaction()
+    for run_id in run_ids:
+        Runs(database).drop(step, run_id)
+    # Also if none was found: another copy of history may hold runs that this one never had.
+    facets = sorted(facet(kind, form) for form in (await Lookup(database, settings).forms())(kind, value))
+    Feed(database).add_removal(step, Removal(run_ids, kind, facets, await database.now()))
+    await step.commit()
+    while await history.writer.advance():
+        pass
+    return stored
 
 
 async def rewrite_files(database: Database) -> str | None:

@@ -5,7 +5,7 @@ import os
 import click
 
 from monitor.admin import backup
-from monitor.cli.connection import with_database
+from monitor.cli.connection import with_history
 from monitor.cli.options import REDIS, with_settings
 from monitor.errors import InputError
 from monitor.settings import Settings
@@ -13,14 +13,14 @@ from monitor.settings import Settings
 
 @click.command("export")
 @click.argument("file", type=click.Path(dir_okay=False, allow_dash=True), default="-")
-@with_settings(*REDIS)
+@with_settings(*REDIS, "database_url")
 def command(settings: Settings, file: str) -> None:
     """Back up all that people entered, to FILE or standard output.
 
     That is reviews, labels, accepted paths and drift decisions, with the runs behind them and the redaction key.
     Keep the file secret: the key lets its holder test guesses against placeholders.
     """
-    contents = with_database(settings, backup.dump)
+    contents = with_history(settings, backup.dump)
     os.umask(0o077)
     try:
         with click.open_file(file, "wb", atomic=file != "-") as stream:

@@ -1,81 +1,69 @@
 """The review queue: flagged runs that wait under their causes, and what people decide about them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
-import msgspec
 from msgspec import structs
+from sqlalchemy import func, select
 
-from monitor.store import indexes
+from monitor import faults
+from monitor.faults import Cause
+from monitor.history import WAITING, History, Selection, facet, queries, rows, tables
 from monitor.store.database import Database
-from monitor.store.indexes import CAUSE, REVIEWED, WAITING, Cause, Selection
-from monitor.store.runs import Runs, Stored
-from monitor.store.transaction import Transaction
+from monitor.store.runs import Runs, Stored, review_field
 from monitor.trajectory import Record, Review
 
 HOLDER = "review"  # Of the pin on a run that someone reviewed by itself.
-_BATCH = 200
 
 
 class Group(Record):
     cause: Cause
     waiting: int
+    latest: int  # The `at` of its newest run.
 
 
 class Reviews:
-    def __init__(self, database: Database) -> None:
-        self._database, self._runs = database, Runs(database)
+    def __init__(self, database: Database, history: History) -> None:
+        self._runs, self._history = Runs(database), history
 
     async def groups(self, selection: Selection, wanted: Callable[[Cause], bool] = lambda _: True) -> list[Group]:
         """The causes under which selected runs wait, the largest first."""
-        named = await self._database.redis.hvals(self._runs.indexes.causes)
-        causes = list(filter(wanted, (msgspec.json.decode(value, type=Cause) for value in named)))
-        counts = await self._runs.indexes.count_each(selection, [CAUSE + cause.id for cause in causes])
-        groups = [Group(cause, count) for cause, count in zip(causes, counts, strict=True) if count]
-        return sorted(groups, key=lambda group: (-group.waiting, group.cause.id))
+        fault = tables.faults.c
+        counted = select(fault.cause, func.count().label("waiting"), func.max(fault.at).label("latest"))
+        counted = counted.where(fault.decision.is_(None), *queries.in_range(fault.at, selection))
+        if selection.facets or selection.words:
+            counted = counted.where(fault.at.in_(self._history.matching(selection.within(WAITING))))
+        each = counted.group_by(fault.cause).subquery()
+        named = select(each, *(fault[name] for name in Cause.__struct_fields__)).join(
+            tables.faults, (fault.at == each.c.latest) & (fault.cause == each.c.cause)
+        )
+        found = await self._history.query(lambda connection: connection.execute(named).all())
+        groups = [
+            Group(Cause(**{name: row._mapping[name] for name in Cause.__struct_fields__}), row.waiting, row.latest)
+            for row in sorted(found, key=lambda row: (-row.waiting, row.cause))
+        ]
+        return [group for group in groups if wanted(group.cause)]
+
+    async def latest(self, groups: list[Group]) -> dict[int, Stored]:
+        """The newest run of each group, by its `at`."""
+        among = tables.runs.c.at.in_({group.latest for group in groups})
+        return {stored.at: stored for stored in await self._history.query(lambda sql: rows.read(sql, among))}
 
     async def record(self, run_id: str, review: Review) -> bool:
-        """A decision takes the run out of the queue, and any review keeps it from retention. False if it is gone."""
-        if (stored := await self._runs.read(run_id)) is None:
-            return False
-        step = self._database.transaction()
-        self._runs.expect_stored(step, run_id, stored)
-        self.add(step, run_id, stored, [review], leave=[WAITING, *_causes(stored)] if review.decision else [])
-        self._runs.pin(step, run_id, HOLDER)
-        return not await step.commit()
+        """A decision covers the run's present faults. Any review keeps it from retention. False if it is gone."""
+
+        def change(stored: Stored) -> dict[str, bytes]:
+            causes = tuple(cause.id for cause in faults.causes_of(stored.trajectory())) or (faults.WHOLE_RUN,)
+            return review_field(structs.replace(review, causes=causes) if review.decision else review)
+
+        return bool(await self._history.amend([run_id], change, lambda step, _: self._runs.pin(step, run_id, HOLDER)))
 
     async def resolve(self, cause_id: str, selection: Selection, review: Review) -> int:
-        """Decides every selected run that waits under a cause, and says how many there were.
+        """Decides one fault of every selected run in which it waits, and says how many there were."""
+        decided = review_field(structs.replace(review, causes=(cause_id,)))
 
-        Dismissing one fault says nothing of another, so a run that also waits under another cause stays there.
-        """
-        group, resolved = CAUSE + cause_id, 0
-        run_ids = await self._runs.indexes.ids(selection.within(group))
-        for start in range(0, len(run_ids), _BATCH):
-            while True:
-                step, batch = self._database.transaction(), await self._runs.read_many(run_ids[start : start + _BATCH])
-                for run_id, stored in batch.items():
-                    await self._resolve_one(step, run_id, stored, group, review)
-                if not await step.commit():  # Else retention took a run meanwhile.
-                    break
-            resolved += len(batch)
-        return resolved
+        def change(stored: Stored) -> dict[str, bytes]:
+            return decided if any(cause.id == cause_id for cause in faults.waiting(stored.trajectory())) else {}
 
-    def add(
-        self, step: Transaction, run_id: str, stored: Stored, reviews: Sequence[Review], *, leave: Sequence[str]
-    ) -> None:
-        fields = {f"review:{review.at}": msgspec.json.encode(review) for review in reviews}
-        self._runs.write(step, run_id, stored, fields, join=[REVIEWED] if reviews else [], leave=leave)
-
-    async def _resolve_one(self, step: Transaction, run_id: str, stored: Stored, group: str, review: Review) -> None:
-        causes = _causes(stored)
-        self._runs.expect_stored(step, run_id, stored)
-        others = [name for name in causes if name != group] if review.decision == "dismissed" else []
-        if any([await self._runs.is_in(name, run_id) for name in others]):
-            note = " ".join(filter(None, ("Dismissed for one of its causes.", review.note)))
-            self.add(step, run_id, stored, [structs.replace(review, decision=None, note=note)], leave=[group])
-        else:
-            self.add(step, run_id, stored, [review], leave=[WAITING, *causes])
-
-
-def _causes(stored: Stored) -> list[str]:
-    return [CAUSE + cause.id for cause in indexes.causes_of(stored.trajectory())]
+        return len(
+            await self._history.amend(await self._history.ids(selection.within(facet("cause", cause_id))), change)
+        )

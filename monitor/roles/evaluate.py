@@ -12,6 +12,7 @@ from monitor.metrics import evaluate as metrics
 from monitor.metrics import tasks
 from monitor.metrics.labels import LABELS
 from monitor.metrics.receive import DROPPED
+from monitor.metrics.stored import LOST
 from monitor.roles.assess import Outcome
 from monitor.roles.assessor import Assessor
 from monitor.roles.worker import Worker, WorkerDied
@@ -19,12 +20,12 @@ from monitor.runtime.export import Exporter
 from monitor.runtime.loop import repeat
 from monitor.runtime.rubrics import LiveRubrics
 from monitor.settings import Settings
+from monitor.store import upgrade
 from monitor.store.database import Database
-from monitor.store.retention import REASONS, Retention
+from monitor.store.retention import REASONS, UNWRITTEN, Retention
 from monitor.store.runs import Runs
 from monitor.store.spool import BEAT_SECONDS, Spool
 from monitor.store.transaction import Transaction
-from monitor.store.trends import Trends
 from monitor.trajectory import Gap, Trajectory
 
 _log = structlog.get_logger()
@@ -57,7 +58,7 @@ class Evaluator:
     ) -> None:
         self._settings, self._database, self._rubrics, self._exporter = settings, database, rubrics, exporter
         self._assessor = assessor
-        self._spool, self._runs, self._trends = Spool(database, settings), Runs(database), Trends(database)
+        self._spool, self._runs = Spool(database, settings), Runs(database)
         self._drift, self._dispatcher = DriftStore(database), Dispatcher(settings, database)
         self._retention = Retention(database, settings)
         self._gaps_logged: set[tuple[str, str]] = set()
@@ -90,12 +91,17 @@ class Evaluator:
         if correction := await self._spool.recount():
             _log.warning("Redis has lost keys of the spool, so its size was counted again", correction_bytes=correction)
 
-    async def sweep(self) -> None:
+    async def sweep(self) -> bool:
         LABELS.retire()
-        dropped = await self._retention.sweep(reserved_bytes=await self._spool.memory_bytes())
+        if await upgrade.convert_batch(self._database):  # Until then, the older runs are in none of retention's queues.
+            return True
+        spooled = (await self._spool.backlog()).spooled_bytes
+        dropped = await self._retention.sweep(await self._spool.memory_bytes(), spooled)
+        LOST.labels(UNWRITTEN).inc(dropped.pop(UNWRITTEN, 0))
         for reason, runs in dropped.items():
             metrics.EXPIRED.labels(reason).inc(runs)
         metrics.STORED_BYTES.set(await self._runs.stored_bytes())
+        return False
 
     async def _commit(self, outcomes: list[Outcome]) -> None:
         now = await self._database.now()
@@ -112,7 +118,6 @@ class Evaluator:
         step = self._database.transaction()
         if runs:
             self._runs.add(step, runs, now)
-            self._trends.add(step, runs, now)
             self._drift.observe(step, runs, now)
             self._dispatcher.enqueue(step, runs, now)
         for outcome in outcomes:

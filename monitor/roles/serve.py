@@ -80,9 +80,13 @@ def _central_roles(settings: Settings, database: Database, scripted_judge: bool)
     jobs: list[_Job] = [rubrics.watch, partial(repeat, "format", database.check, pause=5)]
     if "web" in settings.roles:
         from monitor import web
+        from monitor.history import History
+        from monitor.history import loop as history_loop
 
         web.check_access(settings)
-        pages = web.create_app(settings, database, rubrics)
+        history = History(settings, database)
+        pages = web.create_app(settings, database, history, rubrics)
+        jobs.append(partial(history_loop.run, history))
     if "evaluate" in settings.roles:
         from monitor.roles import evaluate
 

@@ -15,7 +15,7 @@ from redis.backoff import NoBackoff
 
 from monitor.errors import InputError, Unavailable
 from monitor.store import transaction
-from monitor.store.transaction import FORMAT
+from monitor.store.transaction import FORMAT, OLDEST_WRITER
 
 _OLDEST_REDIS = 7
 _TIMEOUT_SECONDS = 4  # Well inside the 10 s for which SDKs retry. A blocking read must be shorter.
@@ -76,7 +76,7 @@ class Database:
             version = str((await self.redis.info("server"))["redis_version"])
             if int(version.partition(".")[0]) < _OLDEST_REDIS:
                 raise InputError(f"Redis is version {version}; Toolwatch needs {_OLDEST_REDIS}.0 or newer")
-        stored = int(await self._once("format", str(FORMAT).encode()))
+        stored = int(await self._once("format", str(OLDEST_WRITER).encode()))
         if stored > FORMAT:
             raise InputError(
                 f"Redis holds data of format {stored}, and this Toolwatch reads up to {FORMAT}. "

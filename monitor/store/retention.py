@@ -1,108 +1,94 @@
-"""Drops stored runs: by age, and, while they take more than their bytes, clean ones before flagged ones."""
+"""Drops runs from Redis: by age, and, while they take more than their bytes, clean ones before flagged ones.
+
+A run that history has yet to copy stays beyond --retention-mb, in the room that the spool is not using. Only when that
+is full too is such a run dropped, and counted as lost.
+"""
 
 from collections import Counter
-from collections.abc import Sequence
 
 from monitor.settings import MIB, Settings
 from monitor.store.database import Database
-from monitor.store.indexes import ALL, CLEAN, FLAGGED
+from monitor.store.feed import Feed, Progress
 from monitor.store.runs import Runs
-from monitor.store.trends import Trends
+from monitor.store.transaction import PROCEDURES, REFUSE_NEWER_FORMAT
 
 REASONS = ("age", "bytes")
+UNWRITTEN = "unwritten"  # Counts those of the runs dropped for their bytes that no copy of history had.
+GRACE_SECONDS = 30  # A writer that works has copied a run by then, so kept runs that fill Redis lose nothing.
+_RECHECK_SECONDS = 60
+_ALWAYS = 2**53
+_PRELUDE = f"#!lua flags=allow-oom{REFUSE_NEWER_FORMAT}{PROCEDURES}"
 
-# KEYS: stored bytes, pins, causes. ARGV starts with the prefixes of runs and of indexes: a run's indexes are
-# known only from its hash, so those keys are derived here. They share the namespace's hash tag, and so its slot.
-_PRELUDE = """#!lua flags=allow-oom
-local stored, dropped, leaving = tonumber(redis.call('GET', KEYS[1]) or 0), 0, {}
-local function leave(index, id)
-  leaving[index] = leaving[index] or {}
-  table.insert(leaving[index], id)
-end
-local function pins(command, id)
-  return redis.call(command, KEYS[2], '[' .. id .. ' ', '(' .. id .. '!')
-end
--- False if there is no such run. `settle` must follow.
-local function drop(id)
-  local run, names = ARGV[1] .. id, {'bytes'}
-  for _, field in ipairs(redis.call('HKEYS', run)) do
-    if field:sub(1, 2) == 'in' then names[#names + 1] = field end
-  end
-  local values = redis.call('HMGET', run, unpack(names))
-  if not values[1] then return false end
-  for index in table.concat(values, ' ', 2):gmatch('%S+') do leave(index, id) end
-  redis.call('DEL', run)
-  stored, dropped = stored - values[1], dropped + 1
-  return true
-end
--- One command for each index, as most runs share theirs.
-local function settle()
-  for index, ids in pairs(leaving) do
-    redis.call('ZREM', ARGV[2] .. index, unpack(ids))
-    if index:sub(1, 6) == 'cause:' and redis.call('EXISTS', ARGV[2] .. index) == 0 then
-      redis.call('HDEL', KEYS[3], index)
-    end
-  end
-  if dropped == 0 then return end
-  if stored > 0 then redis.call('SET', KEYS[1], string.format('%d', stored)) else redis.call('DEL', KEYS[1]) end
-end
-"""
-
-_DROP = f"""{_PRELUDE}
-for at = 3, #ARGV do
-  pins('ZREMRANGEBYLEX', ARGV[at])
-  drop(ARGV[at])
-end
-settle()
-return dropped
-"""
-
-# Goes through up to 200 of the oldest runs of an index. ARGV goes on: the index, the number of pinned runs to
-# skip, the score below which runs may go, and the bytes above which they must.
-# Replies with the number dropped, the number to skip next time, and whether there is more to do.
+# Goes through up to 200 of the oldest runs of a queue. Kept runs are set aside, out of the way of later sweeps.
+# ARGV: the queue, how many runs to skip, the latest time of storing and the latest change with which a run may go,
+# the bytes above which runs must go, and the position up to which history has them.
+# Replies with the number dropped, those of them that history lacks, the number to skip next, and whether to go on.
 _SWEEP = f"""{_PRELUDE}
-local index, skip, cap = ARGV[2] .. ARGV[3], tonumber(ARGV[4]), tonumber(ARGV[6])
-local last = math.min(skip + 200, redis.call('ZCOUNT', index, '-inf', ARGV[5])) - 1
-if last < skip or stored <= cap then return {{0, skip, 0}} end
-for _, id in ipairs(redis.call('ZRANGE', index, skip, last)) do
-  if stored <= cap then break end
-  if pins('ZLEXCOUNT', id) > 0 then
+local name, skip, latest_change = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[4])
+local excess, dropped, unwritten = (redis.call('GET', BYTES) or 0) - ARGV[5], 0, 0
+local last = math.min(skip + 200, redis.call('ZCOUNT', queue(name), '-inf', ARGV[3])) - 1
+if last < skip or excess <= 0 then return {{0, 0, skip, 0}} end
+for _, id in ipairs(redis.call('ZRANGE', queue(name), skip, last)) do
+  if excess <= 0 then break end
+  local run = prefix .. 'run:' .. id
+  local stored, changed, flagged = unpack(redis.call('HMGET', run, 'stored', 'changed', 'flagged'))
+  if not stored then  -- Redis's own eviction took it.
+    procedures.DROP_RUN(run, id)
+  elseif is_kept(id) then
+    redis.call('ZREM', queue(name), id)
+    redis.call('HSET', run, 'flagged', name == 'flagged' and 1 or flagged or 0)
+    redis.call('ZADD', queue('held'), whole(microseconds() + {_RECHECK_SECONDS}e6), id)
+  elseif name == 'clean' and flagged == '1' then  -- By a verdict.
+    redis.call('ZREM', queue(name), id)
+    redis.call('ZADD', queue('flagged'), stored, id)
+  elseif tonumber(changed) > latest_change then
     skip = skip + 1
-  elseif not drop(id) then
-    leave(ARGV[3], id)
+  else
+    excess, dropped = excess - procedures.DROP_RUN(run, id), dropped + 1
+    if tonumber(changed) > tonumber(ARGV[6]) then unwritten = unwritten + 1 end
   end
 end
-settle()
-return {{dropped, skip, 1}}
+return {{dropped, unwritten, skip, 1}}
+"""
+
+# Returns up to 200 of the runs that were set aside to their queues, when their time has come. Replies with how many.
+_RECHECK = f"""{_PRELUDE}
+local due = redis.call('ZRANGE', queue('held'), 0, whole(microseconds()), 'BYSCORE', 'LIMIT', 0, 200)
+for _, id in ipairs(due) do
+  local stored, flagged = unpack(redis.call('HMGET', prefix .. 'run:' .. id, 'stored', 'flagged'))
+  redis.call('ZREM', queue('held'), id)
+  redis.call('ZADD', queue(flagged == '1' and 'flagged' or 'clean'), stored or 0, id)
+end
+return #due
 """
 
 
 class Retention:
     def __init__(self, database: Database, settings: Settings) -> None:
         self._database, self._settings, self._runs = database, settings, Runs(database)
-        self._keys = [self._runs.bytes_key, self._runs.pins_key, self._runs.indexes.causes]
-        self._prefixes = [self._runs.prefix, self._runs.indexes.prefix]
-        self._drop, self._sweep = database.redis.register_script(_DROP), database.redis.register_script(_SWEEP)
+        self._keys = [database.key("format")]
+        self._sweep, self._recheck = database.redis.register_script(_SWEEP), database.redis.register_script(_RECHECK)
 
-    async def sweep(self, reserved_bytes: int = 0) -> Counter[str]:
-        """How many runs were dropped, by reason. Pinned runs stay. `reserved_bytes` may take up half of the cap."""
-        now = await self._database.now()
-        await Trends(self._database).trim(now)
-        oldest = now - self._settings.retention_days * 86400
-        whole, dropped = int(self._settings.retention_mb * MIB), Counter[str]()
+    async def sweep(self, reserved_bytes: int = 0, spooled_bytes: int = 0) -> Counter[str]:
+        """How many runs were dropped, by reason. `reserved_bytes` may take up half of the cap."""
+        while await self._recheck(self._keys):
+            pass
+        now, dropped = await self._database.now(), Counter[str]()
+        written = await Feed(self._database).progress() or Progress(_ALWAYS, _ALWAYS)
+        whole = int(self._settings.retention_mb * MIB)
         cap = max(whole - reserved_bytes, whole // 2)
-        for reason, index, before, above in (
-            ("age", ALL, int(oldest * 1e6), -1),
-            ("bytes", CLEAN, "+inf", cap),
-            ("bytes", FLAGGED, "+inf", cap),
+        hard_cap = cap + max(0, int(self._settings.spool_mb * MIB) - spooled_bytes)
+        expired, overdue = (int((now - age) * 1e6) for age in (self._settings.retention_days * 86400, GRACE_SECONDS))
+        for reason, stored_by, changed_by, above, safe in (
+            ("age", expired, _ALWAYS, -1, _ALWAYS),
+            ("bytes", written.everywhere, written.everywhere, cap, _ALWAYS),
+            ("bytes", written.somewhere, written.somewhere, hard_cap, _ALWAYS),
+            ("bytes", overdue, overdue, hard_cap, written.somewhere),
         ):
-            skip, more = 0, True
-            while more:
-                count, skip, more = await self._sweep(self._keys, [*self._prefixes, index, skip, before, above])
-                dropped[reason] += count
+            for queue in ("clean", "flagged"):
+                skip, more = 0, True
+                while more:
+                    arguments = [queue, skip, stored_by, changed_by, above, safe]
+                    count, unwritten, skip, more = await self._sweep(self._keys, arguments)
+                    dropped.update({reason: count, UNWRITTEN: unwritten})
         return +dropped
-
-    async def drop(self, run_ids: Sequence[str]) -> int:
-        """Removes these runs, pinned or not, and says how many there were."""
-        batches = (run_ids[start : start + 200] for start in range(0, len(run_ids), 200))
-        return sum([await self._drop(self._keys, [*self._prefixes, *batch]) for batch in batches])

@@ -1,26 +1,38 @@
-"""Stored trajectories.
+"""Recent runs in Redis, where every change to a run is written first.
 
-A run is a hash. Its `record` never changes; what is learned later (verdicts, late spans, reviews) lies in
-fields of its own, so that no two writers ever overwrite each other. Fields that start with `in` name the
-indexes that may hold the run, and `bytes` is its share of the stored bytes: all that retention needs to drop it.
+A run is a hash. Its `record` never changes; what is learned later (verdicts, late spans, reviews, feedback) lies in
+fields of its own, so that no two writers overwrite each other and two copies of a run merge field by field. Every
+write also moves the run to the end of the feed, from which history copies it to SQL.
 """
 
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeVar
 
 import msgspec
 import zstandard
 from msgspec import structs
 
-from monitor.store import indexes
+from monitor import faults
 from monitor.store.database import Database, digest
-from monitor.store.indexes import CAUSE, CLEAN, FLAGGED, JUDGED, WAITING, Cause, Indexes
-from monitor.store.transaction import Argument, Transaction
-from monitor.trajectory import Gap, Judging, Record, Review, Trajectory, Verdict
+from monitor.store.transaction import PROCEDURES, Argument, Transaction
+from monitor.trajectory import Feedback, Gap, Judging, Record, Review, Trajectory, Verdict
 
-# What Redis 7 spends beyond the values themselves, on a run's hash, a later field and an index entry. 8 spends less.
-_HASH_BYTES, _FIELD_BYTES, ENTRY_BYTES = 440, 60, 125
+LABELLED = "labelled"  # The field that says that a run has labels.
+# Every job ends in `set_judging`, which releases its hold. This frees the runs of a job that was damaged or deleted.
+_JOB_HOLD_SECONDS = 7 * 86400
+# Fields that serve Redis's retention, and say nothing about the run. Those of format 1 start with `in`.
+_BOOKKEEPING, _BOOKKEEPING_PREFIXES = {"record", "stored", "changed", "bytes", "flagged", "in"}, ("hold:", "in:")
 
+_KEPT = f"""#!lua flags=no-writes
+{PROCEDURES}
+local kept = {{}}
+for _, id in ipairs(ARGV) do
+  if is_kept(id) then kept[#kept + 1] = id end
+end
+return kept
+"""
+
+_Value = TypeVar("_Value")
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder(Trajectory).decode
 # Compression is the largest cost of storing a run. This is a seventh faster than plain level 1, and 2% larger.
@@ -33,36 +45,61 @@ class Judged(Record):
 
     judging: Judging
     verdicts: tuple[Verdict, ...]
+    at: float | None = None  # Format 1 did not record it.
 
 
 class Stored(Record):
-    """A run's hash, as it was read."""
+    """A run as it was read, from Redis or from history."""
 
-    fields: dict[bytes, bytes]
+    record: Trajectory  # As it was first stored.
+    at: int  # The microsecond at which that was.
+    fields: dict[str, bytes]  # What was learned later.
+    changed: int | None = None  # Its position in the feed, if Redis holds it.
+
+    @classmethod
+    def decode(cls, hash_fields: Mapping[bytes, bytes]) -> "Stored":
+        fields = {name.decode(): value for name, value in hash_fields.items()}
+        later = {
+            name: value
+            for name, value in fields.items()
+            if name not in _BOOKKEEPING and not name.startswith(_BOOKKEEPING_PREFIXES)
+        }
+        record = _decode(zstandard.decompress(fields["record"]))
+        return cls(record, int(fields["stored"]), later, int(fields.get("changed", 0)))
 
     @property
-    def at(self) -> int:
-        """The microsecond at which it was stored."""
-        return int(self.fields[b"stored"])
+    def id(self) -> str:
+        return self.record.id
 
     @property
     def late_spans(self) -> int:
-        return int(self.fields.get(b"late", 0))
+        return int(self.fields.get("late", 0))
+
+    def with_fields(self, fields: Mapping[str, bytes]) -> "Stored":
+        return structs.replace(self, fields={**self.fields, **fields})
+
+    def values(self, prefix: str, kind: type[_Value]) -> list[_Value]:
+        """The fields whose names start with `prefix`, decoded, in the order of their names."""
+        names = sorted(name for name in self.fields if name.startswith(prefix))
+        return [msgspec.json.decode(self.fields[name], type=kind) for name in names]
 
     def judged(self) -> list[Judged]:
-        return [msgspec.json.decode(value, type=Judged) for value in self._values(b"judging:")]
-
-    def record(self) -> Trajectory:
-        """The run as it was first stored."""
-        return _decode(zstandard.decompress(self.fields[b"record"]))
+        return self.values("judging:", Judged)
 
     def reviews(self) -> list[Review]:
         """Oldest first."""
-        return sorted((msgspec.json.decode(v, type=Review) for v in self._values(b"review:")), key=lambda r: r.at)
+        return sorted(self.values("review:", Review), key=lambda review: review.at)
+
+    def flagged_at(self, cause: faults.Cause) -> int:
+        """The microsecond from which a reviewer could have seen this fault."""
+        times = [judged.at for judged in self.judged() if judged.at and judged.judging.rubric == cause.rubric]
+        return round(times[0] * 1e6) if times else self.at
 
     def trajectory(self) -> Trajectory:
         """The run with all that was learned since."""
-        run = self.record()
+        run = self.record
+        if not self.fields:
+            return run
         judgings, verdicts, gaps = {judging.rubric: judging for judging in run.judging}, run.verdicts, run.gaps
         for judged in self.judged():
             judgings.pop(None, None)
@@ -71,137 +108,123 @@ class Stored(Record):
         if late := self.late_spans:
             message = f"{late} of this run's spans came after it was stored, and are not in it."
             gaps += (Gap(kind="late_spans", message=message, fix="Raise --settle or --idle.", hides_calls=True),)
-        return structs.replace(
+        run = structs.replace(
             run,
             judging=tuple(judgings.values()),
             verdicts=verdicts,
             gaps=gaps,
-            review=standing(self.reviews()),
-            flagged=run.flagged or any(map(indexes.flags, verdicts)),
+            feedback=(*run.feedback, *self.values("feedback:", Feedback)),
+            flagged=run.flagged or any(map(faults.flags, verdicts)),
         )
-
-    def _values(self, prefix: bytes) -> list[bytes]:
-        return [self.fields[name] for name in sorted(self.fields) if name.startswith(prefix)]
+        return faults.with_reviews(run, self.reviews())
 
 
-def standing(reviews: Sequence[Review]) -> Review | None:
-    """The latest decision, with who made it and when, and the latest note."""
-    decided = [review for review in reviews if review.decision] or reviews
-    note = next((review.note for review in reversed(reviews) if review.note), None)
-    return structs.replace(decided[-1], note=note) if decided else None
+def review_field(review: Review) -> dict[str, bytes]:
+    return {f"review:{review.at}": _encode(review)}
 
 
-def _allocated(size: int) -> int:
-    """Redis's allocator rounds up, to one of four sizes in each doubling."""
-    grain = 1 << max(4, size.bit_length() - 3)
-    return -(-size // grain) * grain
+def judged_field(judged: Judged) -> dict[str, bytes]:
+    return {f"judging:{judged.judging.rubric}": _encode(judged)}
+
+
+def hold_field(holder: str, until: float) -> dict[str, bytes]:
+    """Keeps a run from retention for a while. Unlike a pin, a hold lapses if its holder never lets go."""
+    return {_hold(holder): str(until).encode()}
 
 
 class Runs:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self.indexes = Indexes(database)
         self.prefix = database.key("run", "")
-        self.bytes_key = database.key("stored-bytes")
         self.pins_key = database.key("pins")  # A sorted set of "run-id holder", all scored 0.
 
     def add(self, step: Transaction, runs: Sequence[Trajectory], now: float) -> None:
         """A run that is already stored breaks the step, with its id as the tag."""
-        entries: defaultdict[str, list[Argument]] = defaultdict(list)
-        causes: dict[str, Cause] = {}
-        first, total = round(now * 1e6), 0
-        records = [_compress(_encode(run)) for run in runs]
-        for order, (run, record) in enumerate(zip(runs, records, strict=True)):
-            facets = indexes.facets_of(run)
-            if run.flagged:
-                waiting = {CAUSE + cause.id: cause for cause in indexes.causes_of(run)}
-                causes |= waiting
-                facets.update(waiting, (FLAGGED, WAITING))
-            else:
-                facets.add(CLEAN)
-            listed, stored = " ".join(facets), str(first + order)
-            size = _allocated(len(record)) + _allocated(len(listed)) + _HASH_BYTES + ENTRY_BYTES * len(facets)
-            key, entry = self.prefix + run.id, (stored, run.id)
-            step.expect("EXISTS", key, reply=0, tag=run.id)
-            step.add("HSET", key, "record", record, "in", listed, "stored", stored, "bytes", size)
-            total += size
-            for name in facets:
-                entries[name] += entry
-        for name, members in entries.items():
-            step.add("ZADD", self.indexes.key(name), *members)
-        self._name_causes(step, causes)
-        step.add("INCRBY", self.bytes_key, total)
+        for order, run in enumerate(runs):
+            self.put(step, Stored(run, round(now * 1e6) + order, {}))
+            self.hold_for_jobs(step, run, now)
+
+    def put(self, step: Transaction, stored: Stored) -> None:
+        """Stores a run with its later fields. If Redis has it, that breaks the step, with the run's id as the tag."""
+        key, queue = self.prefix + stored.id, "flagged" if stored.trajectory().flagged else "clean"
+        step.expect("EXISTS", key, reply=0, tag=stored.id)
+        step.add("STORE_RUN", key, stored.id, queue, stored.at, _compress(_encode(stored.record)))
+        if stored.fields:
+            self.amend(step, stored.id, stored.fields)
+
+    def amend(self, step: Transaction, run_id: str, fields: Mapping[str, bytes]) -> None:
+        """Sets later fields. Harmless if Redis does not hold the run."""
+        pairs: list[Argument] = []
+        for field in fields.items():
+            pairs += field
+        step.add("AMEND_RUN", self.prefix + run_id, run_id, *pairs)
+
+    def drop(self, step: Transaction, run_id: str) -> None:
+        """Removes a run from Redis, whatever keeps it."""
+        step.add("DROP_RUN", self.prefix + run_id, run_id)
 
     def mark_late(self, step: Transaction, run_id: str, spans: int) -> None:
         """A run that is gone breaks the step, with its id as the tag."""
         step.expect("EXISTS", self.prefix + run_id, reply=1, tag=run_id)
         step.add("HINCRBY", self.prefix + run_id, "late", spans)
+        self.amend(step, run_id, {})
 
     async def set_judging(
         self, step: Transaction, run_id: str, judging: Judging, verdicts: Sequence[Verdict] = ()
     ) -> bool:
         """Replaces the run's judging and verdicts for one rubric. False, adding nothing, if the run is gone."""
-        if (stored := await self.read(run_id)) is None:
+        reads = self._database.redis.pipeline(transaction=False)
+        exists, (seconds, microseconds) = await reads.exists(self.prefix + run_id).time().execute()
+        if not exists:
             return False
-        field, value = f"judging:{judging.rubric}", _encode(Judged(judging, tuple(verdicts)))
-        before, after = stored.trajectory(), Stored(stored.fields | {field.encode(): value}).trajectory()
-        (old, _), (new, causes) = _judged_facets(before), _judged_facets(after)
-        self.expect_stored(step, run_id, stored)
-        if old - new:  # Another rubric's verdict, written meanwhile, might still need these entries.
-            step.expect("HGET", self.prefix + run_id, "bytes", reply=stored.fields[b"bytes"], tag=run_id)
-        fresh = {name: cause for name, cause in causes.items() if name not in old}
-        joined, left = new - old | ({WAITING} if fresh else set()), old - new
-        if left & {name for name in old if name.startswith(CAUSE)} and not fresh:
-            still_waiting = [await self.is_in(name, run_id) for name in causes]
-            left |= set() if any(still_waiting) else {WAITING}
-        self.write(step, run_id, stored, {field: value}, join=joined, leave=left)
-        self._name_causes(step, fresh)
+        now, holder = seconds + microseconds / 1e6, _job(judging.rubric)
+        step.expect("EXISTS", self.prefix + run_id, reply=1, tag=run_id)
+        flagged = {"flagged": b"1"} if any(map(faults.flags, verdicts)) else {}
+        self.amend(step, run_id, judged_field(Judged(judging, tuple(verdicts), now)) | flagged)
+        if judging.state == "queued":
+            self.amend(step, run_id, hold_field(holder, now + _JOB_HOLD_SECONDS))
+        else:
+            step.add("HDEL", self.prefix + run_id, _hold(holder))
+            self._reconsider(step, run_id)
         return True
 
     def expect_stored(self, step: Transaction, run_id: str, stored: Stored) -> None:
         """Breaks the step, with the run's id as the tag, if the run has gone since it was read."""
-        step.expect("HGET", self.prefix + run_id, "stored", reply=stored.at, tag=run_id)
+        step.expect("EXISTS", self.prefix + run_id, reply=1, tag=run_id)
 
-    def write(
-        self,
-        step: Transaction,
-        run_id: str,
-        stored: Stored,
-        fields: dict[str, bytes],
-        *,
-        join: Iterable[str] = (),
-        leave: Iterable[str] = (),
-    ) -> None:
-        """Sets fields of a run and moves it between indexes, keeping the books that retention goes by."""
-        key, growth = self.prefix + run_id, 0
-        for name in join:
-            step.add("ZADD", self.indexes.key(name), stored.at, run_id)
-            if f"in:{name}".encode() not in stored.fields:
-                fields, growth = fields | {f"in:{name}": name.encode()}, growth + ENTRY_BYTES
-        for name in leave:
-            step.add("ZREM", self.indexes.key(name), run_id)
-        for name, value in fields.items():
-            old = stored.fields.get(name.encode())
-            growth += _allocated(len(value)) + (_FIELD_BYTES if old is None else -_allocated(len(old)))
-            step.add("HSET", key, name, value)
-        step.add("HINCRBY", key, "bytes", growth)
-        step.add("INCRBY", self.bytes_key, growth)
+    def expect_unchanged(self, step: Transaction, stored: Stored) -> None:
+        """Breaks the step, with the run's id as the tag, if the run has changed or gone since Redis gave it."""
+        step.expect("EXISTS", self.prefix + stored.id, reply=1, tag=stored.id)
+        step.expect("HGET", self.prefix + stored.id, "changed", reply=stored.changed or None, tag=stored.id)
+
+    def hold_for_jobs(self, step: Transaction, run: Trajectory, now: float) -> None:
+        """Retention drops clean runs first. If it took sampled ones, only the flagged would get their verdicts."""
+        for judging in run.judging:
+            if judging.state == "queued":
+                self.amend(step, run.id, hold_field(_job(judging.rubric), now + _JOB_HOLD_SECONDS))
+
+    def hold_while_listed(self, step: Transaction, run_id: str, rubric: str, key: str) -> None:
+        """Ties the hold for this rubric's job to a list of run ids, so that it ends if the list sheds the run."""
+        self.amend(step, run_id, {_hold(_job(rubric)): key.encode()})
 
     def pin(self, step: Transaction, run_id: str, holder: str) -> None:
-        """Keeps a run from retention until each holder has let go. Harmless if the run is gone."""
+        """Keeps a run from retention, here and in history, until each holder has let go. Harmless if it is gone."""
         step.add("ZADD", self.pins_key, 0, _pin(run_id, holder))
 
     def unpin(self, step: Transaction, run_id: str, holder: str) -> None:
         step.add("ZREM", self.pins_key, _pin(run_id, holder))
+        self._reconsider(step, run_id)
 
     async def is_pinned(self, run_id: str, holder: str) -> bool:
         return await self._database.redis.zscore(self.pins_key, _pin(run_id, holder)) is not None
 
-    async def is_in(self, index: str, run_id: str) -> bool:
-        return await self._database.redis.zscore(self.indexes.key(index), run_id) is not None
+    async def kept(self, run_ids: Sequence[str]) -> set[str]:
+        """Those that a pin or a hold keeps from retention."""
+        script = self._database.redis.register_script(_KEPT)
+        return set(map(bytes.decode, await script([self._database.key("format")], run_ids)))
 
     async def stored_bytes(self) -> int:
-        return int(await self._database.redis.get(self.bytes_key) or 0)
+        return int(await self._database.redis.get(self._database.key("stored-bytes")) or 0)
 
     async def get(self, run_id: str) -> Trajectory | None:
         return next(iter(await self.get_many([run_id])), None)
@@ -214,22 +237,27 @@ class Runs:
         return (await self.read_many([run_id])).get(run_id)
 
     async def read_many(self, run_ids: Iterable[str]) -> dict[str, Stored]:
+        return {run_id: Stored.decode(fields) for run_id, fields in (await self.hashes(run_ids)).items()}
+
+    async def hashes(self, run_ids: Iterable[str]) -> dict[str, dict[bytes, bytes]]:
+        """Undecoded, for a caller that decodes many of them away from the event loop."""
         reads, asked = self._database.redis.pipeline(transaction=False), list(run_ids)
         for run_id in asked:
             reads.hgetall(self.prefix + run_id)
-        return {run_id: Stored(fields) for run_id, fields in zip(asked, await reads.execute(), strict=True) if fields}
+        return {run_id: fields for run_id, fields in zip(asked, await reads.execute(), strict=True) if fields}
 
-    def _name_causes(self, step: Transaction, causes: dict[str, Cause]) -> None:
-        if causes:
-            step.add("HSET", self.indexes.causes, *(x for name, c in causes.items() for x in (name, _encode(c))))
+    def _reconsider(self, step: Transaction, run_id: str) -> None:
+        """If retention has set the run aside as kept, it looks again at its next sweep."""
+        step.add("ZADD", self._database.key("retention", "held"), "XX", 0, run_id)
 
 
 def _pin(run_id: str, holder: str) -> str:
     return f"{run_id} {digest(holder)}"
 
 
-def _judged_facets(run: Trajectory) -> tuple[set[str], dict[str, Cause]]:
-    """The indexes that verdicts can move a run into or out of, and the causes among them."""
-    causes = {CAUSE + cause.id: cause for cause in indexes.causes_of(run)}
-    facets = {FLAGGED if run.flagged else CLEAN, *indexes.verdict_facets(run.verdicts), *causes}
-    return facets | ({JUDGED} if run.verdicts else set()), causes
+def _hold(holder: str) -> str:
+    return f"hold:{digest(holder)}"
+
+
+def _job(rubric: str | None) -> str:
+    return f"job {rubric}"

@@ -1,6 +1,7 @@
 """One atomic step in Redis: if every expectation holds, run every command."""
 
 from collections.abc import Awaitable, Callable, Hashable, Sequence
+from importlib.resources import files
 from typing import Any
 
 import msgspec
@@ -9,7 +10,12 @@ Argument = str | bytes | int | float
 Script = Callable[[Sequence[str], Sequence[Argument]], Awaitable[Any]]
 _Step = list[str | int]
 
-FORMAT = 1  # Of everything stored under a namespace.
+FORMAT = 2  # Of everything stored under a namespace.
+# What the `format` key says: the oldest format whose processes may still write. Format 2 reads the spool of format 1
+# and converts its runs, so a sidecar of that release must not be turned away.
+OLDEST_WRITER = 1
+
+PROCEDURES = files("monitor.store").joinpath("runs.lua").read_text()
 
 # Opens every script that writes, so that a process left running beside a newer release changes nothing.
 REFUSE_NEWER_FORMAT = f"""
@@ -22,7 +28,7 @@ end
 # sends than Redis does over a command. A step is a command, an index into KEYS, and arguments; an expectation ends
 # in its reply. Redis's decoder has no binary type, so a number stands for the bytes at that index of ARGV.
 # allow-oom: these steps drain Redis, so they go on when it is full.
-SOURCE = "#!lua flags=allow-oom" + REFUSE_NEWER_FORMAT
+SOURCE = "#!lua flags=allow-oom" + REFUSE_NEWER_FORMAT + PROCEDURES
 SOURCE += """
 local expectations, commands = unpack(cmsgpack.unpack(ARGV[1]))
 local function filled(step)
@@ -40,7 +46,10 @@ for index, step in ipairs(expectations) do
   if reply ~= expected then broken[#broken + 1] = index - 1 end
 end
 if #broken == 0 then
-  for _, step in ipairs(commands) do redis.call(unpack(filled(step))) end
+  for _, step in ipairs(commands) do
+    local procedure = procedures[filled(step)[1]]
+    if procedure then procedure(unpack(step, 2)) else redis.call(unpack(step)) end
+  end
 end
 return broken
 """
@@ -69,7 +78,10 @@ class Transaction:
         self._tags.append(tag)
 
     def add(self, command: str, key: str, *args: Argument) -> None:
-        """Adds a command of one key. A long ZADD, HSET or the like is split, so it must carry no options."""
+        """Adds a command of one key, or a procedure of runs.lua.
+
+        A long ZADD, HSET or the like is split, so it must carry no options.
+        """
         if len(args) > _MOST_ARGUMENTS and command in _VARIADIC:
             for start in range(0, len(args), _MOST_ARGUMENTS):
                 self.add(command, key, *args[start : start + _MOST_ARGUMENTS])

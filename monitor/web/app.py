@@ -13,6 +13,7 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from monitor.errors import InputError, Unavailable
+from monitor.history import History
 from monitor.runtime.rubrics import LiveRubrics
 from monitor.settings import Settings
 from monitor.store.database import Database, outages
@@ -36,8 +37,8 @@ _HEADERS = {
 }
 
 
-def create_app(settings: Settings, database: Database, rubrics: LiveRubrics) -> ASGIApp:
-    site, access = Site(settings, database, rubrics), Access(settings, database)
+def create_app(settings: Settings, database: Database, history: History, rubrics: LiveRubrics) -> ASGIApp:
+    site, access = Site(settings, database, history, rubrics), Access(settings, database)
     routes = [
         *(endpoint.route(site) for router in (*api.ROUTERS, *PAGES) for endpoint in router.endpoints),
         Route(f"{API}/openapi.json", lambda request: json_response(_description())),

@@ -1,4 +1,4 @@
-"""The filters that the lists, the queue and the export share, and the indexes that answer them."""
+"""The filters that the lists, the queue and the export share."""
 
 import math
 import re
@@ -8,21 +8,28 @@ from typing import Annotated, Literal
 from msgspec import Meta, structs
 
 from monitor.errors import InputError
-from monitor.store import indexes
-from monitor.store.indexes import Position, Selection, facet
+from monitor.history import CLEAN, FLAGGED, LABELLED, UNLABELLED, Selection, facet
+from monitor.history.facets import split
 from monitor.store.lookup import LOOKUPS
-from monitor.trajectory import Record
+from monitor.trajectory import Decision, Record
 from monitor.web.site import Site
 
 _WHEN = "When the run was stored: RFC 3339 (UTC unless it says), or a time ago such as 30m, 6h or 7d."
 _AGO = re.compile(r"(\d{1,6})([smhdw])")
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
-_CURSOR = re.compile(r"(\d{1,16})-(.*)")
+_CURSOR = re.compile(r"([0-9]{1,16})(-.*)?")
+_NAMES = ("agent", "version", "environment", "tool", "check", "criterion", "gap", "decision")
 
 
 class Filter(Record, kw_only=True):
+    q: Annotated[
+        Annotated[str, Meta(max_length=500)] | None,
+        Meta(description="Runs with all these whole words in their messages, arguments, errors, findings or notes."),
+    ] = None
     agent: str | None = None
     version: Annotated[str | None, Meta(description="`unknown` for runs that name none.")] = None
+    environment: str | None = None
+    attribute: Annotated[str | None, Meta(description="KEY=VALUE: runs with this attribute.")] = None
     tool: Annotated[str | None, Meta(description="Runs that call it.")] = None
     check: Annotated[str | None, Meta(description="Runs with a finding of this check or rule.")] = None
     criterion: Annotated[str | None, Meta(description="Runs that failed it.")] = None
@@ -32,6 +39,10 @@ class Filter(Record, kw_only=True):
         Literal["waiting", "reviewed", "judged"] | None,
         Meta(description="Runs that wait in the queue, that have a review, or that have verdicts."),
     ] = None
+    decision: Annotated[
+        Decision | None, Meta(description="A run is confirmed once any of its faults is, and dismissed once all are.")
+    ] = None
+    labelled: Annotated[bool | None, Meta(description="Whether a reviewer has answered a rubric's criteria.")] = None
     cause: Annotated[str | None, Meta(description="Runs that wait in this group of the queue.")] = None
     task: str | None = None
     trace_id: str | None = None
@@ -48,34 +59,51 @@ class Filter(Record, kw_only=True):
 
 async def select(site: Site, query: Filter) -> Selection:
     given = query.given()
-    facets = [
-        facet(kind, given[kind]) for kind in ("agent", "version", "tool", "check", "criterion", "gap") if kind in given
-    ]
-    facets += [await site.lookup.index(kind, given[kind]) for kind in LOOKUPS if kind in given]
+    facets: list[str | tuple[str, ...]] = [facet(kind, given[kind]) for kind in _NAMES if kind in given]
     if query.flagged is not None:
-        facets.append(indexes.FLAGGED if query.flagged else indexes.CLEAN)
+        facets.append(FLAGGED if query.flagged else CLEAN)
+    if query.labelled is not None:
+        facets.append(LABELLED if query.labelled else UNLABELLED)
     if query.state:
         facets.append(query.state)
     if query.cause:
-        facets.append(cause_index(query.cause))
+        facets.append(cause_facet(query.cause))
+    words: tuple[str, ...] = ()
+    if given.keys() & {*LOOKUPS, "attribute", "q"}:  # What is typed here may be stored as a placeholder.
+        forms = await site.lookup.forms()
+        facets += [tuple(facet(kind, form) for form in forms(kind, given[kind])) for kind in LOOKUPS if kind in given]
+        if query.attribute:
+            key, value = _attribute(query.attribute)
+            facets.append(tuple(facet("attribute", f"{key}={form}") for form in forms("attribute", value)))
+        if query.q and query.q.strip():
+            words = tuple(forms("text", _searchable(query.q)))
     now = await site.database.now() if query.since or query.until else math.nan
-    return Selection(tuple(facets), _time("since", query.since, now), _time("until", query.until, now))
+    return Selection(tuple(facets), _time("since", query.since, now), _time("until", query.until, now), words)
 
 
-def cause_index(cause_id: str) -> str:
+def cause_facet(cause_id: str) -> str:
     if not re.fullmatch(r"[0-9a-f]{20}", cause_id):
         raise InputError("`cause` is not the id of a group. The queue lists them.")
-    return indexes.CAUSE + cause_id
+    return facet("cause", cause_id)
 
 
-def to_cursor(position: Position) -> str:
-    return f"{position.stored}-{position.run_id}"
-
-
-def from_cursor(cursor: str) -> Position:
+def from_cursor(cursor: str) -> int:
     if not (parts := _CURSOR.fullmatch(cursor)):
         raise InputError("`cursor` is not valid. Pass the `next` of the previous page, unchanged.")
-    return Position(int(parts[1]), parts[2])
+    return int(parts[1])
+
+
+def _attribute(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not (key.strip() and equals):
+        raise InputError(f"`attribute` is {text!r}. Give KEY=VALUE, such as tenant=acme.")
+    return key.strip(), value
+
+
+def _searchable(text: str) -> str:
+    if not split(text):
+        raise InputError(f"`q` is {text!r}, which has no letter or digit. The search finds whole words.")
+    return text
 
 
 def _time(name: str, text: str | None, now: float) -> float | None:

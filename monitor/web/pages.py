@@ -10,10 +10,10 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
 from monitor.drift.episode import Episode
+from monitor.history import WAITING, Selection, facet, spellings
 from monitor.metrics.labels import OTHER
 from monitor.review import paths
 from monitor.scoring import CHECKS
-from monitor.store.indexes import WAITING, facet, spellings
 from monitor.trajectory import Record, Trajectory, timestamp
 from monitor.web.api import drift, judging, overview, review, runs
 from monitor.web.filters import Filter, select
@@ -77,7 +77,7 @@ async def group_page(site: Site, request: Request, cause: str, query: runs.ListQ
 async def runs_page(site: Site, request: Request, query: runs.ListQuery) -> Response:
     query = await _without_overflow(site, query)
     found = await runs.list_trajectories(site, query)
-    count = await site.runs.indexes.count(await select(site, query), most=_MOST_COUNTED + 1)
+    count = await site.history.count(await select(site, query), most=_MOST_COUNTED + 1)
     total = f"Over {_MOST_COUNTED:,} runs" if count == _MOST_COUNTED + 1 else counted(count, "run")
     suggestions = await _suggestions(site, {call.tool for run in found.trajectories for call in run.calls})
     return page(request, "runs", found=found, total=total, given=query.given(), suggestions=suggestions)
@@ -87,11 +87,11 @@ async def runs_page(site: Site, request: Request, query: runs.ListQuery) -> Resp
 async def find(site: Site, query: FindQuery) -> Response:
     if not (text := query.id.strip()):
         return RedirectResponse("/runs", 303)
-    if await site.runs.read(text):
+    if await site.history.read(text):
         return RedirectResponse(url(f"/trajectories/{text}"), 303)
     for kind in ("trace_id", "conversation_id", "user_id"):
         selection = await select(site, structs.replace(Filter(), **{kind: text}))
-        if found := await site.runs.indexes.ids(selection, limit=2):
+        if found := await site.history.ids(selection, limit=2):
             return RedirectResponse(url("/runs" if found[1:] else f"/trajectories/{found[0]}", {kind: text}), 303)
     raise HTTPException(
         404,
@@ -127,12 +127,12 @@ async def paths_page(site: Site, request: Request, query: review.PathQuery) -> R
 @route("GET", "/trajectories/{id}/next")
 async def next_run(site: Site, id: str, query: Trail) -> Response:
     """Looked up when it is asked for, so that it skips what a colleague has decided meanwhile."""
-    selection, indexes = await select(site, query), site.runs.indexes
+    selection, present = await select(site, query), await site.history.read(id)
     if not query.parameters:
         selection = selection.within(WAITING)
-    following = await indexes.ids(selection, limit=1, after=await indexes.position(id))
+    following = await site.history.ids(selection, limit=1, after=present.at if present else None)
     if not following and not query.parameters:  # The run may have been opened from anywhere in the queue.
-        following = [run_id for run_id in await indexes.ids(selection, limit=2) if run_id != id]
+        following = [run_id for run_id in await site.history.ids(selection, limit=2) if run_id != id]
     return RedirectResponse(url(f"/trajectories/{following[0]}", query.parameters) if following else query.origin, 303)
 
 
@@ -149,7 +149,7 @@ async def drift_page(site: Site, request: Request, query: drift.EpisodeQuery) ->
 @route("GET", "/drift/{id}")
 async def episode_page(site: Site, request: Request, id: str) -> Response:
     episode = await drift.get_episode(site, id)
-    before, after = [await site.runs.get_many(ids) for ids in (episode.examples_before, episode.examples_after)]
+    before, after = [await site.history.get_many(ids) for ids in (episode.examples_before, episode.examples_after)]
     if before and after:
         pair = max(product(before, after), key=lambda pair: _likeness(pair, episode.tool))
         before, after = (sorted(side, key=lambda run: run not in pair) for side in (before, after))
@@ -163,7 +163,9 @@ async def episode_page(site: Site, request: Request, id: str) -> Response:
 async def _without_overflow(site: Site, query: _Query) -> _Query:
     """In a link from an alert or a dashboard, `other` stands for the names that found no place in the metrics."""
     for kind in ("agent", "version", "tool"):
-        if getattr(query, kind, None) == OTHER and not await site.runs.indexes.size(facet(kind, OTHER)):
+        if getattr(query, kind, None) == OTHER and not await site.history.ids(
+            Selection((facet(kind, OTHER),)), limit=1
+        ):
             query = structs.replace(query, **{kind: None})
     return query
 
@@ -173,7 +175,8 @@ async def _by_version(site: Site, query: Filter, agent: str) -> dict[str, int]:
     versions = [
         version or "unknown" for each in baselines if each.agent in spellings(agent) for version in each.versions
     ]
-    counts = await site.runs.indexes.count_each(await select(site, query), [facet("version", v) for v in versions])
+    selection = await select(site, query)
+    counts = [await site.history.count(selection.within(facet("version", version))) for version in versions]
     return {version: count for version, count in zip(versions, counts, strict=True) if count}
 
 

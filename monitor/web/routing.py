@@ -43,7 +43,7 @@ class Endpoint:
             )
             if "body" in self.types:
                 given["body"] = decode_body(await read_body(request), self.types["body"])
-            with outages():
+            with outages(), site.history.one_view():
                 result = await self.handler(**{name: given[name] for name in self.types if name != "return"})
             return result if isinstance(result, Response) else json_response(result)
 

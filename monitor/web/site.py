@@ -3,6 +3,7 @@
 from starlette.exceptions import HTTPException
 
 from monitor.drift.live.store import DriftStore
+from monitor.history import History
 from monitor.judge.live.labels import Labels
 from monitor.review.paths import AcceptedPaths
 from monitor.review.reviews import Reviews
@@ -10,20 +11,18 @@ from monitor.runtime.rubrics import LiveRubrics
 from monitor.settings import Settings
 from monitor.store.database import Database
 from monitor.store.lookup import Lookup
-from monitor.store.runs import Runs
-from monitor.store.trends import Trends
 from monitor.trajectory import Trajectory
 
 
 class Site:
-    def __init__(self, settings: Settings, database: Database, rubrics: LiveRubrics) -> None:
+    def __init__(self, settings: Settings, database: Database, history: History, rubrics: LiveRubrics) -> None:
         self.settings, self.database, self.rubrics = settings, database, rubrics
-        self.runs, self.reviews = Runs(database), Reviews(database)
+        self.history, self.reviews = history, Reviews(database, history)
         self.labels, self.drift, self.lookup = Labels(database), DriftStore(database), Lookup(database, settings)
-        self.trends, self.paths = Trends(database), AcceptedPaths(database)
+        self.paths = AcceptedPaths(database)
 
     async def run(self, run_id: str) -> Trajectory:
-        if (run := await self.runs.get(run_id)) is None:
+        if (run := await self.history.get(run_id)) is None:
             raise no_such_run()
         return run
 

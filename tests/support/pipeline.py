@@ -11,6 +11,7 @@ from monitor.roles.receive import Receiver
 from monitor.runtime.export import Exporter
 from monitor.runtime.rubrics import LiveRubrics
 from monitor.settings import Settings
+from monitor.store.feed import Feed
 from monitor.store.runs import Runs
 from monitor.store.spool import Spool
 from tests.support import traces
@@ -35,8 +36,8 @@ class Pipeline:
         """Evaluates what is due, and returns every stored run, newest first."""
         while await self._evaluator.evaluate_batch():
             pass
-        run_ids = await self.database.redis.zrevrange(self.database.key("runs", "all"), 0, -1)
-        return await Runs(self.database).get_many(run_id.decode() for run_id in run_ids)
+        stored = await Runs(self.database).read_many(await Feed(self.database).run_ids())
+        return [each.trajectory() for each in sorted(stored.values(), key=lambda each: -each.at)]
 
     async def spooled_bytes(self):
         return (await self.spool.backlog()).spooled_bytes

@@ -2,9 +2,11 @@
 
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -106,6 +108,51 @@ class RedisServer(Process):
             return True
 
 
+class PostgresServer(Process):
+    """PostgreSQL refuses to run as root, so under root it runs as `nobody`, in a folder which that user can reach."""
+
+    def __init__(self, *options):
+        debian = sorted(map(str, Path("/usr/lib/postgresql").glob("*/bin/postgres")))
+        server = Path(program("postgres", *debian)).resolve()
+        self.port, self.folder = free_port(), Path(tempfile.mkdtemp(prefix="toolwatch-postgres-"))
+        self.url, data = f"postgresql://postgres@127.0.0.1:{self.port}/postgres", self.folder / "data"
+        user = ["setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups"] if os.getuid() == 0 else []
+        if user:
+            shutil.chown(self.folder, "nobody")
+        initdb = [*user, server.with_name("initdb"), "--no-sync", "--auth=trust", "--username=postgres", "-E", "UTF8"]
+        subprocess.run([*initdb, data], check=True, capture_output=True, cwd=self.folder)
+        address = ["-h", "127.0.0.1", "-p", self.port, "-k", ""]
+        super().__init__([*user, server, "-D", data, *address, "-F", *options], self.folder / "postgres.log")
+
+    def ready(self):
+        import psycopg
+
+        try:
+            psycopg.connect(self.url).close()
+        except psycopg.OperationalError:
+            return False
+        return True
+
+    def empty(self):
+        import psycopg
+
+        with psycopg.connect(self.url, autocommit=True) as connection:
+            connection.execute(
+                "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 'toolwatch'"
+            )
+            for (name,) in connection.execute("SELECT schemaname FROM pg_tables WHERE tablename = 'state'").fetchall():
+                connection.execute(f'DROP SCHEMA "{name}" CASCADE')
+
+    def stop(self):
+        """Like a crash, but its children end too. `start` brings it back."""
+        self.process.send_signal(signal.SIGQUIT)
+        self.process.wait()
+
+    def kill(self):
+        self.stop()
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+
 class Serve(Process):
     """`toolwatch serve`, or `demo`, on free ports."""
 
@@ -114,7 +161,8 @@ class Serve(Process):
         self.otlp_url, self.web_url = f"http://127.0.0.1:{self.http_port}", f"http://127.0.0.1:{self.web_port}"
         self.web = httpx.Client(base_url=self.web_url, timeout=30, verify=False, limits=httpx.Limits())
         ports = ["--grpc-port", self.grpc_port, "--http-port", self.http_port, "--web-port", self.web_port]
-        super().__init__([*TOOLWATCH, command, *ports, *flags], Path(folder) / f"serve-{self.web_port}.log", env)
+        data = ["--data-dir", Path(folder) / "data"] if command == "serve" else []
+        super().__init__([*TOOLWATCH, command, *ports, *data, *flags], Path(folder) / f"serve-{self.web_port}.log", env)
 
     def ready(self):
         return self.web.get("/readyz").is_success

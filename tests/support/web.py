@@ -9,7 +9,6 @@ from monitor.drift.live.store import DriftStore
 from monitor.judge.live.audits import Audits
 from monitor.judge.live.calibration import Calibration
 from monitor.store.runs import Runs
-from monitor.store.trends import Trends
 from monitor.trajectory import Call, Finding, Judging, Message, Trajectory, Verdict, timestamp
 
 RUBRIC = """
@@ -51,7 +50,6 @@ def make_run(*tools, flags=(), **fields):
 async def store(database, *runs, ago=0):
     step, now = database.transaction(), await database.now() - ago
     Runs(database).add(step, runs, now)
-    Trends(database).add(step, runs, now)
     assert not await step.commit()
     return runs
 

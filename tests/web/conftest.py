@@ -19,12 +19,12 @@ def rubric_file(tmp_path):
 
 
 @pytest.fixture
-async def connect(database, rubric_file):
-    """Makes a client of the pages and the API, served in this process with these settings."""
+async def connect(database, open_history, rubric_file):
+    """Makes a client of the pages and the API, served in this process with these settings, on each database."""
     async with AsyncExitStack() as stack:
 
         def client(peer="127.0.0.1", database=database, **settings):
-            app = create_app(Settings(**settings), database, LiveRubrics(rubric_file))
+            app = create_app(Settings(**settings), database, open_history(database), LiveRubrics(rubric_file))
             made = httpx.AsyncClient(transport=httpx.ASGITransport(app, client=(peer, 1)), base_url="http://localhost")
             stack.push_async_callback(made.aclose)
             return made

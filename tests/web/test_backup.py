@@ -42,16 +42,18 @@ async def entered(web, database):
 
 
 async def test_all_that_people_entered_comes_back_and_stays(
-    web, connect, database, elsewhere, entered, tmp_path, redis_server, namespace
+    web, connect, database, elsewhere, entered, tmp_path, redis_server, namespace, open_history, sql_flags
 ):
     episode = await open_episode(database, lambda: make_run("a", "b"), lambda: make_run("a", version="1.1"))
     await web.post(f"/api/v1/episodes/{episode.id}/accept", json={"why": "Intended."})
-    file, redis = tmp_path / "backup.json", ["--redis-url", redis_server.url, "--namespace"]
+    file, redis = tmp_path / "backup.json", [*sql_flags, "--redis-url", redis_server.url, "--namespace"]
     assert toolwatch("export", file, *redis, namespace).returncode == 0
     assert file.stat().st_mode & 0o077 == 0
     imported = toolwatch("import", "-", *redis, f"{namespace}-new", input=file.read_text())
     assert imported.stdout.startswith("Imported reviews: 3, labels: 1, paths: 1"), imported.stderr
-    await backup.restore(elsewhere, backup.decode(file.read_text()))  # A second time changes nothing.
+    await backup.restore(
+        elsewhere, open_history(elsewhere), backup.decode(file.read_text())
+    )  # A second time changes nothing.
 
     restored = connect(database=elsewhere)
     views = [f"trajectories/{run.id}{part}" for run in entered for part in ("", "/reviews", "/labels")]
@@ -61,18 +63,19 @@ async def test_all_that_people_entered_comes_back_and_stays(
     assert (agreement["labels"], agreement["false_alarms"]) == (1, 1)
     assert await elsewhere.redaction_key() == await database.redaction_key()
     await Retention(elsewhere, Settings(retention_mb=0.001)).sweep()
+    await open_history(elsewhere, history_gb=1e-9).retention.sweep()
     assert set(await listed(restored)) == {run.id for run in entered[:4]} | episode.examples
 
 
-async def test_a_backup_can_be_imported_into_a_new_data_folder(database, entered, tmp_path):
-    (file := tmp_path / "backup.json").write_bytes(backup.encode(await backup.dump(database)))
+async def test_a_backup_can_be_imported_into_a_new_data_folder(database, history, entered, tmp_path):
+    (file := tmp_path / "backup.json").write_bytes(backup.encode(await backup.dump(database, history)))
     assert toolwatch("import", file, "--data-dir", tmp_path / "data").returncode == 0
     again = backup.decode(toolwatch("export", "--data-dir", tmp_path / "data").stdout)
     assert again.runs == backup.decode(file.read_text()).runs
 
 
-async def test_a_backup_can_be_imported_while_serve_uses_its_private_redis(database, entered, tmp_path, start):
-    (file := tmp_path / "backup.json").write_bytes(backup.encode(await backup.dump(database)))
+async def test_a_backup_can_be_imported_while_serve_uses_its_private_redis(database, history, entered, tmp_path, start):
+    (file := tmp_path / "backup.json").write_bytes(backup.encode(await backup.dump(database, history)))
     running = start(Serve(tmp_path, "--roles", "web", "--data-dir", tmp_path / "data"))
     assert toolwatch("import", file, "--data-dir", tmp_path / "data").returncode == 0
     assert {run["id"] for run in running.trajectories()} == {run.id for run in entered}
@@ -85,39 +88,45 @@ async def test_a_backup_can_be_imported_while_serve_uses_its_private_redis(datab
         (lambda text: "", "not a whole backup"),
         (lambda text: '{"trajectories": []}', "not a whole backup"),
         (lambda text: text.replace("confirmed", "dismissed"), "checksum"),
-        (lambda text: text.replace('"toolwatch_backup":1', '"toolwatch_backup":2'), "version 2"),
+        (lambda text: text.replace('"toolwatch_backup":2', '"toolwatch_backup":3'), "version 3"),
     ],
 )
-async def test_a_damaged_or_newer_backup_is_refused_by_name(database, entered, damage, cause):
+async def test_a_damaged_or_newer_backup_is_refused_by_name(database, history, entered, damage, cause):
     with pytest.raises(InputError, match=cause):
-        backup.decode(damage(backup.encode(await backup.dump(database)).decode()))
+        backup.decode(damage(backup.encode(await backup.dump(database, history)).decode()))
 
 
-async def test_a_refused_import_changes_nothing(database, elsewhere, entered, tmp_path, redis_server, namespace):
-    (file := tmp_path / "backup.json").write_bytes(backup.encode(await backup.dump(database))[:-40])
+async def test_a_refused_import_changes_nothing(
+    database, history, elsewhere, entered, tmp_path, redis_server, namespace
+):
+    (file := tmp_path / "backup.json").write_bytes(backup.encode(await backup.dump(database, history))[:-40])
     result = toolwatch("import", file, "--redis-url", redis_server.url, "--namespace", f"{namespace}-new")
     assert (result.returncode, "Nothing was changed" in result.stderr) == (2, True)
     assert await keys_of(elsewhere) == set()
 
 
-async def test_a_backup_that_an_editor_has_reformatted_is_the_same_backup(database, entered):
-    original = await backup.dump(database)
+async def test_a_backup_that_an_editor_has_reformatted_is_the_same_backup(database, history, entered):
+    original = await backup.dump(database, history)
     reformatted = json.dumps(json.loads(backup.encode(original)), indent=2, sort_keys=True).replace("\n", "\r\n")
     assert backup.decode(reformatted) == original
 
 
-async def test_runs_redacted_under_the_replaced_key_can_still_be_found(connect, database, elsewhere):
+async def test_runs_redacted_under_the_replaced_key_can_still_be_found(
+    connect, database, history, elsewhere, open_history
+):
     (run,) = await store(
         elsewhere, Redactor(await elsewhere.redaction_key()).trajectory(make_run(user_id="a@example.com"))
     )
-    await backup.restore(elsewhere, await backup.dump(database))
+    await backup.restore(elsewhere, open_history(elsewhere), await backup.dump(database, history))
     assert await listed(connect(database=elsewhere), "user_id=a@example.com") == [run.id]
 
 
-async def test_an_import_never_breaks_a_path_that_holds_placeholders_of_another_key(connect, database, elsewhere):
+async def test_an_import_never_breaks_a_path_that_holds_placeholders_of_another_key(
+    connect, database, history, elsewhere, open_history
+):
     key = await elsewhere.redaction_key()
     (run,) = await store(elsewhere, Redactor(key).trajectory(make_run("mail a@example.com", task="t")))
     await connect(database=elsewhere).put(f"/api/v1/paths/{run.id}")
     with pytest.raises(InputError, match="would stop matching"):
-        await backup.restore(elsewhere, await backup.dump(database))
+        await backup.restore(elsewhere, open_history(elsewhere), await backup.dump(database, history))
     assert await elsewhere.redaction_key() == key

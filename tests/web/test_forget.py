@@ -15,7 +15,9 @@ from tests.support.web import judge_in_sample, listed, make_run, open_episode, s
 ANA = "ana@example.com"
 
 
-async def test_forgetting_a_user_leaves_nothing_of_their_runs_in_redis_or_its_files(start, tmp_path, connect):
+async def test_forgetting_a_user_leaves_nothing_of_their_runs_in_redis_or_its_files(
+    start, tmp_path, connect, sql_flags
+):
     (folder := tmp_path / "redis").mkdir()
     server = start(RedisServer(folder, "--appendonly", "yes", "--save", "3600 1", "--rdbcompression", "no"))
     database = Database(server.url)
@@ -61,7 +63,7 @@ async def test_forgetting_a_user_leaves_nothing_of_their_runs_in_redis_or_its_fi
 
     everyone = await listed(web, "limit=1000")
     assert on_disk() == marks
-    result = toolwatch("forget", "--user", ANA, "--redis-url", server.url)
+    result = toolwatch("forget", "--user", ANA, "--redis-url", server.url, *sql_flags)
     assert result.stdout.startswith("Removed stored runs: 751, waiting traces: 1.\nRedis's files no longer hold"), (
         result
     )
@@ -85,7 +87,7 @@ async def test_forgetting_a_user_leaves_nothing_of_their_runs_in_redis_or_its_fi
         ("conversation_id", "c", ""),
     ],
 )
-async def test_runs_that_repeat_the_forgotten_text_go_too_and_no_others(database, web, kind, value, gone):
+async def test_runs_that_repeat_the_forgotten_text_go_too_and_no_others(database, history, web, kind, value, gone):
     history, shared = Context(messages=(Message(kind="user", text="Earlier."),)), ("b" * 32,)
     runs = {
         "first": make_run(user_id="u1", conversation_id="c1", started=timestamp(1)),
@@ -96,7 +98,8 @@ async def test_runs_that_repeat_the_forgotten_text_go_too_and_no_others(database
         "unrelated": make_run(),
     }
     await store(database, *runs.values())
-    await forget.remove(database, Settings(), await forget.find(database, Settings(), kind, value))
+    asked = database, history, Settings(), kind, value
+    await forget.remove(*asked, await forget.find(*asked))
     assert set(await listed(web)) == {run.id for name, run in runs.items() if name not in gone.split()}
 
 
@@ -133,7 +136,7 @@ async def test_forget_claims_nothing_when_it_has_found_nothing(database, redis_s
     assert toolwatch(*command, "--redact-pattern", r"EMP-\d+").stdout.startswith("Removed stored runs: 1,")
 
 
-async def test_a_conversations_other_turns_still_go_to_the_judge(database):
+async def test_a_conversations_other_turns_still_go_to_the_judge(database, history):
     waits = (Judging(rubric="r", state="skipped", reason="conversation_open"),)
     kept, gone, alone = await store(database, *(make_run(conversation_id=name, judging=waits) for name in "aab"))
     step, jobs, conversations = database.transaction(), Jobs(database), Conversations(database)
@@ -143,7 +146,7 @@ async def test_a_conversations_other_turns_still_go_to_the_judge(database):
         jobs.add(step, Job(rubric="r", run_ids=turns, reason="conversation", queued_at=1))
     await step.commit()
 
-    await forget.remove(database, Settings(), [gone, alone])
+    await forget.remove(database, history, Settings(), "user_id", "someone", [gone, alone])
     assert [quiet.run_ids for quiet in await conversations.quiet_since(2, most=9)] == [(kept.id,)]
     (delivery,) = await jobs.take(9, wait_seconds=0) or await jobs.take(9, wait_seconds=0)  # The first makes the group.
     assert (delivery.job.run_ids, await jobs.is_open(delivery.job)) == ((kept.id,), True)

@@ -80,7 +80,7 @@ async def test_a_note_keeps_the_run_waiting_and_never_replaces_who_decided(web, 
 
     history = (await web.get(path)).json()["reviews"]
     assert [review["by"] for review in history] == ["ana", "bo", "cy"]
-    assert await review_of(web, run) == history[1] | {"note": "Fixed in 1.2."}
+    assert await review_of(web, run) == history[1] | {"note": "Fixed in 1.2.", "causes": None}
     assert await groups(web) == {}
 
 

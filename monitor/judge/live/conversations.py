@@ -1,6 +1,7 @@
 """Conversations that wait to go quiet, for rubrics that judge them whole."""
 
 from monitor.store.database import Database, digest
+from monitor.store.runs import Runs
 from monitor.store.transaction import Transaction
 from monitor.trajectory import Record, Trajectory
 
@@ -25,6 +26,7 @@ class Conversations:
         step.add("LTRIM", self._key(name), -MOST_TURNS, -1)
         step.add("EXPIRE", self._key(name), _KEEP_SECONDS)
         step.add("ZADD", self._index, now, f"{name} {rubric}")
+        Runs(self._database).hold_while_listed(step, run.id, rubric, self._key(name))
 
     async def count(self) -> int:
         return int(await self._database.redis.zcard(self._index))

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from statistics import fmean
 
 from msgspec import structs
@@ -21,7 +21,6 @@ from monitor.judge.pools import Pool, pools
 from monitor.judge.sampling import MOST_WAITING_JOBS, Choice, Sampler, draw, guess_tokens
 from monitor.rubric import Rubric
 from monitor.settings import Settings
-from monitor.store import indexes
 from monitor.store.database import Database
 from monitor.store.runs import Runs
 from monitor.store.transaction import Transaction
@@ -39,7 +38,14 @@ class _Candidate(Record):
 
 
 class Dispatcher:
-    def __init__(self, settings: Settings, database: Database) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        database: Database,
+        turns_of: Callable[[Trajectory], Awaitable[list[str]]] | None = None,
+    ) -> None:
+        """`turns_of` finds the ids of a run's conversation, for a request to judge it. Only history can."""
+        self._turns_of = turns_of
         self._settings, self._database, self._model = settings, database, settings.judge_model
         self._jobs, self._runs, self._conversations = Jobs(database), Runs(database), Conversations(database)
 
@@ -182,9 +188,8 @@ class Dispatcher:
     async def _request(self, run: Trajectory, rubric: Rubric, *, later_turns: bool) -> bool:
         """False if there is nothing to do, as today's judge has already answered."""
         turns = [run]
-        if rubric.scope == "conversation" and run.conversation_id:
-            facets = indexes.facet("conversation_id", run.conversation_id), indexes.facet("agent", run.agent)
-            ids = await self._runs.indexes.ids(indexes.Selection(facets), limit=conversations.MOST_TURNS)
+        if rubric.scope == "conversation" and run.conversation_id and self._turns_of:
+            ids = await self._turns_of(run)
             others = [turn for turn in await self._runs.get_many(ids) if turn.id != run.id]
             turns = conversation.in_order([*others, run])
             turns = turns if later_turns else turns[: turns.index(run) + 1]

@@ -14,7 +14,7 @@ from monitor.judge.estimates import Ticket
 from monitor.judge.live.audits import Audits
 from monitor.rubric import Rubric
 from monitor.store.database import Database
-from monitor.store.runs import Runs
+from monitor.store.runs import LABELLED, Runs
 from monitor.store.transaction import Transaction
 from monitor.trajectory import Answer, Record, Verdict, timestamp
 
@@ -162,6 +162,7 @@ class Labels:
     def _write(self, step: Transaction, run_id: str, labels: dict[_Key, Label]) -> None:
         step.add("HSET", self._key, run_id, msgspec.json.encode(sorted(labels.values(), key=lambda label: label.at)))
         self._runs.pin(step, run_id, "label")
+        self._runs.amend(step, run_id, {LABELLED: b"1"})
 
 
 def _decode(raw: bytes | None) -> list[Label]:

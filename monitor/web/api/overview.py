@@ -3,19 +3,20 @@
 import asyncio
 import re
 from collections import Counter
+from functools import partial
 from typing import Annotated
 
 from msgspec import Meta
 
 from monitor.drift import features
 from monitor.drift.episode import Episode, Readiness
+from monitor.history import WAITING, Selection, facet, spellings, trends
+from monitor.history.trends import Period, Trend
 from monitor.judge.estimates import OVERALL
 from monitor.judge.live.budget import Budget, BudgetState
 from monitor.judge.live.calibration import Calibration, PassRate
 from monitor.judge.live.jobs import Jobs, QueueState
-from monitor.store.indexes import WAITING, Selection, facet, spellings
 from monitor.store.spool import Backlog, Spool
-from monitor.store.trends import Period, Trend
 from monitor.trajectory import Gap, Record, timestamp
 from monitor.web.routing import Router
 from monitor.web.site import Site
@@ -79,7 +80,8 @@ class Overview(Record, kw_only=True):
 @route("GET", "/overview")
 async def get_overview(site: Site, query: OverviewQuery) -> Overview:
     """Summarise each agent of the last week"""
-    now, seen, spool = await site.database.now(), await site.trends.agents(), Spool(site.database, site.settings)
+    now, spool = await site.database.now(), Spool(site.database, site.settings)
+    seen = await site.history.query(trends.last_seen)
     episodes = await site.drift.episodes(open_only=True)
     baselines = {readiness.agent: readiness for readiness in await site.drift.baselines()}
     rates = await Calibration(site.database).pass_rates()
@@ -90,9 +92,10 @@ async def get_overview(site: Site, query: OverviewQuery) -> Overview:
     )
     shown = names[query.offset : query.offset + query.limit]
     period = query.period or ("1h" if quiet_for < 3000 else "24h" if quiet_for < 80_000 else "7d")
-    trends = await site.trends.read(shown, period, now)
-    if not query.period and period == "1h" and not any(any(trend.buckets[:-4]) for trend in trends):
-        period, trends = "5m", await site.trends.read(shown, "5m", now)  # Traffic has only just begun.
+    counts = await site.history.query(partial(trends.read, names=shown, period=period, now=now))
+    if not query.period and period == "1h" and not any(any(trend.buckets[:-4]) for trend in counts):
+        period = "5m"  # Traffic has only just begun.
+        counts = await site.history.query(partial(trends.read, names=shown, period=period, now=now))
 
     async def summarise(agent: str, trend: Trend) -> AgentSummary:
         total, own = sum(trend.buckets, Counter[str]()), Selection((facet("agent", agent),))
@@ -102,7 +105,7 @@ async def get_overview(site: Site, query: OverviewQuery) -> Overview:
             last_seen=timestamp(seen[agent]),
             total=_tally(total),
             trend=[_tally(bucket) for bucket in trend.buckets],
-            waiting=await site.runs.indexes.count(own.within(WAITING)),
+            waiting=await site.history.count(own.within(WAITING)),
             pass_rates=_current([rate for rate in rates if rate.agent == agent], baseline),
             episodes=[episode for episode in episodes if episode.agent == features.name(agent)],
             baseline=baseline,
@@ -111,7 +114,7 @@ async def get_overview(site: Site, query: OverviewQuery) -> Overview:
 
     return Overview(
         period=period,
-        agents=await asyncio.gather(*map(summarise, shown, trends)),
+        agents=await asyncio.gather(*map(summarise, shown, counts)),
         more=len(names[query.offset + query.limit :]),
         judge_model=site.settings.judge_model,
         budget=await Budget(site.database, site.settings).state(),
@@ -147,6 +150,7 @@ async def _gaps(site: Site, own: Selection, total: Counter[str]) -> list[CommonG
     gaps = []
     for name, count in total.most_common():
         if (kind := name.removeprefix("gap:")) != name:
-            runs = await site.runs.get_many(await site.runs.indexes.ids(own.within(facet("gap", kind)), limit=1))
+            latest, _ = await site.history.page(own.within(facet("gap", kind)), limit=1)
+            runs = [stored.record for stored in latest]
             gaps.append(CommonGap(kind, count, next((g for run in runs for g in run.gaps if g.kind == kind), None)))
     return gaps

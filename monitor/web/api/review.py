@@ -6,15 +6,15 @@ from msgspec import Meta, structs
 from starlette.exceptions import HTTPException
 
 from monitor.errors import InputError
+from monitor.faults import Cause, cause_of
+from monitor.history import WAITING, spellings
 from monitor.review.paths import AcceptedPath
 from monitor.review.reviews import Group
-from monitor.store import indexes
-from monitor.store.indexes import CAUSE, WAITING, Cause, spellings
 from monitor.store.runs import Stored
 from monitor.trajectory import Record, Review, Trajectory, timestamp
 from monitor.web.api.authors import Authored, Note
 from monitor.web.api.runs import Count
-from monitor.web.filters import Filter, cause_index, select
+from monitor.web.filters import Filter, cause_facet, select
 from monitor.web.routing import Router
 from monitor.web.site import Site, no_such_run
 
@@ -84,19 +84,13 @@ async def get_queue(site: Site, query: QueueQuery) -> Queue:
             and (cause.tool is None or query.tool in (None, *spellings(cause.tool)))
         )
 
-    # A cause implies its agent, check and criterion, so its index need not be crossed with theirs.
+    # A cause implies its agent, check and criterion, so the runs need not be filtered by those.
     selection = await select(site, structs.replace(query, agent=None, check=None, criterion=None, cause=None))
     groups = await site.reviews.groups(selection, wanted)
     shown = groups[: query.limit]
-    latest = await site.runs.indexes.ids_each(selection, [CAUSE + group.cause.id for group in shown], limit=1)
-    stored = await site.runs.read_many(run_id for run_ids in latest for run_id in run_ids)
-    rows = [
-        _row(group, stored[run_id])
-        for group, run_ids in zip(shown, latest, strict=True)
-        for run_id in run_ids
-        if run_id in stored
-    ]
-    waiting = await site.runs.indexes.count((await select(site, query)).within(WAITING)) if rows else 0
+    latest = await site.reviews.latest(shown)
+    rows = [_row(group, latest[group.latest]) for group in shown if group.latest in latest]
+    waiting = await site.history.count((await select(site, query)).within(WAITING)) if rows else 0
     return Queue(rows, waiting, len(groups[query.limit :]))
 
 
@@ -107,7 +101,7 @@ async def resolve_group(site: Site, who: str, cause: str, query: Filter, body: R
     Give `until` to leave out runs that came after you looked. A dismissed run that also has another cause goes on
     waiting under that one.
     """
-    cause_index(cause)
+    cause_facet(cause)
     review = await _review(site, body.decision, body.note, body.author(who))
     return Count(await site.reviews.resolve(cause, await select(site, query), review))
 
@@ -129,7 +123,7 @@ async def review_trajectory(site: Site, who: str, id: str, body: NewReview) -> R
 @route("GET", "/trajectories/{id}/reviews")
 async def list_reviews(site: Site, id: str) -> History:
     """List a run's reviews, oldest first"""
-    if (stored := await site.runs.read(id)) is None:
+    if (stored := await site.history.read(id)) is None:
         raise no_such_run()
     return History(stored.reviews())
 
@@ -137,6 +131,7 @@ async def list_reviews(site: Site, id: str) -> History:
 @route("PUT", "/paths/{id}")
 async def accept_path(site: Site, who: str, id: str, body: Authored) -> AcceptedPath:
     """Accept the calls of the run with this id as another valid path for its task"""
+    await site.history.recall([id])
     return await site.paths.accept(await site.run(id), body.author(who))
 
 
@@ -176,4 +171,4 @@ def _example(run: Trajectory, cause: Cause) -> tuple[str, bool]:
     for verdict in run.verdicts:
         if (verdict.rubric, verdict.criterion) == (cause.rubric, cause.criterion):
             return verdict.reason, verdict.scripted
-    return next((finding.message for finding in run.findings if indexes.cause_of(run, finding) == cause), ""), False
+    return next((finding.message for finding in run.findings if cause_of(run, finding) == cause), ""), False

@@ -9,14 +9,13 @@ from starlette.responses import Response, StreamingResponse
 
 from monitor.files.langsmith import to_example
 from monitor.files.runs import to_document
-from monitor.store.indexes import NEWEST, Position
+from monitor.store.runs import Stored
 from monitor.trajectory import Answer, Record, Trajectory
-from monitor.web.filters import Filter, from_cursor, select, to_cursor
+from monitor.web.filters import Filter, from_cursor, select
 from monitor.web.routing import Router
 from monitor.web.site import Site
 
 route = Router("runs")
-_EXPORT_BATCH = 100
 
 
 class ListQuery(Filter, kw_only=True):
@@ -47,12 +46,8 @@ async def list_trajectories(site: Site, query: ListQuery) -> Trajectories:
     Whole records, the most recently stored first. A run must pass every filter. `next` is null on the last page.
     """
     after = from_cursor(query.cursor) if query.cursor else None
-    run_ids = await site.runs.indexes.ids(await select(site, query), limit=query.limit + 1, after=after)
-    found = await site.runs.read_many(run_ids[: query.limit])
-    # If retention has just taken the whole page, the next one starts where this one did.
-    last = next((Position(stored.at, run_id) for run_id, stored in reversed(found.items())), after or NEWEST)
-    following = to_cursor(last) if len(run_ids) > query.limit else None
-    return Trajectories([stored.trajectory() for stored in found.values()], following)
+    found, last = await site.history.page(await select(site, query), limit=query.limit, after=after)
+    return Trajectories([stored.trajectory() for stored in found], None if last is None else str(last))
 
 
 @route("GET", "/trajectories/{id}")
@@ -64,7 +59,7 @@ async def get_trajectory(site: Site, id: str) -> Trajectory:
 @route("GET", "/count")
 async def count_trajectories(site: Site, query: Filter) -> Count:
     """Count the runs that pass the filters"""
-    return Count(await site.runs.indexes.count(await select(site, query)))
+    return Count(await site.history.count(await select(site, query)))
 
 
 @route("GET", "/export")
@@ -73,14 +68,17 @@ async def export_trajectories(site: Site, query: ExportQuery) -> Response:
 
     JSON Lines, oldest first, with reviewers' labels.
     """
-    run_ids = (await site.runs.indexes.ids(await select(site, query)))[::-1]
+    batches = site.history.scan(await select(site, query), oldest_first=True)
+    first = await anext(batches)  # Before the status is sent, so that an outage is a 503.
     convert, labels = to_document if query.format == "runs" else to_example, await _labels(site)
 
     async def lines() -> AsyncIterator[bytes]:
-        for start in range(0, len(run_ids), _EXPORT_BATCH):
-            runs = await site.runs.get_many(run_ids[start : start + _EXPORT_BATCH])
+        batch: list[Stored] | None = first
+        while batch is not None:
+            runs = [stored.trajectory() for stored in batch]
             documents = [convert(structs.replace(run, labels=labels.get(run.id))) for run in runs]
             yield msgspec.json.Encoder().encode_lines(documents)
+            batch = await anext(batches, None)
 
     headers = {"Content-Disposition": f'attachment; filename="toolwatch-{query.format}.jsonl"'}
     return StreamingResponse(lines(), media_type="application/x-ndjson", headers=headers)

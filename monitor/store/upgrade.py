@@ -1,0 +1,84 @@
+"""Converts the runs of format 1, whose indexes and trends lay in Redis, and puts them in the feed.
+
+It goes on for as long as the process does: during a rolling upgrade, replicas of the old release still write.
+"""
+
+from collections.abc import Collection
+from itertools import product
+
+from msgspec import structs
+
+from monitor import faults
+from monitor.store.database import Database, digest
+from monitor.store.runs import LABELLED, Runs, Stored, review_field
+from monitor.store.transaction import Transaction
+from monitor.trajectory import Review
+
+_BATCH = 200
+_WRITTEN_TO = ("all", "judged", "reviewed")  # Format 1 added a run to one of these indexes at each change.
+_TREND_SECONDS = {"5m": 300, "1h": 3600, "24h": 86400, "7d": 604800}
+_PARTLY_DISMISSED = "Dismissed for one of its causes."
+
+
+async def convert_batch(database: Database) -> bool:
+    """Returns whether it found anything to convert."""
+    reads = database.redis.pipeline(transaction=False)
+    for index in _WRITTEN_TO:
+        reads.zrange(database.key("runs", index), 0, _BATCH - 1)
+    *indexed, agents = await reads.zrange(database.key("trend-agents"), 0, _BATCH - 1, withscores=True).execute()
+    if not (run_ids := list({run_id.decode() for ids in indexed for run_id in ids})) and not agents:
+        return False
+    step, now, hashes = database.transaction(), await database.now(), await Runs(database).hashes(run_ids)
+    labels = await database.redis.hmget(database.key("labels"), run_ids) if run_ids else []
+    for run_id, label in zip(run_ids, labels, strict=True):
+        if run_id in hashes:
+            await _convert(database, step, hashes[run_id], now, labelled=bool(label))
+        for index in _WRITTEN_TO:
+            step.add("ZREM", database.key("runs", index), run_id)
+    for agent, seen in agents:
+        for (period, length), back in product(_TREND_SECONDS.items(), range(3)):
+            step.add("DEL", database.key("trend", digest(agent.decode()), period, str(int(seen // length) - back)))
+        step.add("ZREM", database.key("trend-agents"), agent)
+    step.add("DEL", database.key("causes"))
+    await step.commit()  # If a run changed meanwhile, the next pass reads it again.
+    return True
+
+
+def reviews_by_fault(stored: Stored, resolved: Collection[str]) -> list[Review]:
+    """Format 1 kept one decision for a run, and beside it the causes under which the run had stopped waiting."""
+    causes = [cause.id for cause in faults.causes_of(stored.trajectory())]
+    decided, converted = tuple(cause for cause in causes if cause in resolved), []
+    for review in stored.reviews():
+        if review.causes is None and decided and len(decided) < len(causes):
+            if review.decision:
+                review = structs.replace(review, causes=decided)
+            elif (review.note or "").startswith(_PARTLY_DISMISSED):
+                review = structs.replace(review, decision="dismissed", causes=decided)
+        converted.append(review)
+    return converted
+
+
+async def _convert(
+    database: Database, step: Transaction, hash_fields: dict[bytes, bytes], now: float, *, labelled: bool
+) -> None:
+    runs, stored = Runs(database), Stored.decode(hash_fields)
+    key, run = runs.prefix + stored.id, stored.trajectory()
+    fields = {LABELLED: b"1"} if labelled else {}
+    step.expect("HGET", key, "bytes", reply=hash_fields[b"bytes"])  # Every write of format 1 changes it.
+    runs.expect_unchanged(step, stored)
+    if b"in" in hash_fields and stored.reviews():
+        resolved = [
+            cause.id
+            for cause in faults.causes_of(run)
+            if await database.redis.zscore(database.key("runs", f"cause:{cause.id}"), run.id) is None
+        ]
+        for review in reviews_by_fault(stored, resolved):
+            fields |= review_field(review)
+    for name, indexes in hash_fields.items():
+        if name == b"in" or name.startswith(b"in:"):
+            step.add("HDEL", key, name)
+            for index in indexes.decode().split():
+                step.add("ZREM", database.key("runs", index), run.id)
+    step.add("ZADD", database.key("retention", "flagged" if run.flagged else "clean"), stored.at, run.id)
+    runs.amend(step, run.id, fields)
+    runs.hold_for_jobs(step, run, now)
