@@ -1,4 +1,4 @@
-# What we expect of the demo's refund agent. docs/rubrics.md explains each key.
+# An example: what a shop expects of its refund agent. docs/rubrics.md explains each key.
 name: refunds
 applies_to: {agent: "support*"}
 

@@ -28,7 +28,7 @@ def command(settings: Settings) -> None:
     """Run `serve` with an example agent that sends live traffic, and soon ships a bad version.
 
     It needs no key: without --judge-model, a scripted stand-in gives the verdicts. The flags are those of `serve`,
-    with other defaults: the refund rubric, --settle 1, a temporary --data-dir and, with --redis-url, the namespace
+    with other defaults: a rubric for that agent, --settle 1, a temporary --data-dir and, with --redis-url, the namespace
     toolwatch-demo.
     """
     options.refuse_unknown_variables()
@@ -36,7 +36,7 @@ def command(settings: Settings) -> None:
     if "receive" not in settings.roles or settings.tls_cert or 0 in (settings.http_port, settings.web_port):
         raise InputError("the example agent needs the receive role, no --tls-cert, and HTTP and web ports other than 0")
     with ExitStack() as stack:
-        settings = _unless_given(settings, settle=1.0, rubrics=_rubric())
+        settings = _unless_given(settings, settle=1.0, rubrics=Path(demo.__file__).with_name("rubric.yaml"))
         if settings.redis_url:
             settings = _unless_given(settings, namespace="toolwatch-demo")
         else:
@@ -66,12 +66,6 @@ def command(settings: Settings) -> None:
 def _unless_given(settings: Settings, **defaults: Json) -> Settings:
     source_of = click.get_current_context().get_parameter_source
     return replace(settings, **{name: v for name, v in defaults.items() if source_of(name) is ParameterSource.DEFAULT})
-
-
-def _rubric() -> Path:
-    package = Path(demo.__file__).parent
-    in_wheel = package / "refunds.yaml"
-    return in_wheel if in_wheel.exists() else package.parents[1] / "rubrics" / "refunds.yaml"
 
 
 def _reachable(host: str) -> str:

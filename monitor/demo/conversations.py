@@ -20,14 +20,16 @@ _REFUND_REQUESTS = (
 
 
 class Conversation:
-    """One customer's visit, of one run or a few. `skips_policy` is the chance that a run leaves lookup_policy out."""
+    """One customer's visit, of one to three turns."""
 
-    def __init__(self, tracer: Tracer, random: Random, start_ns: int, *, skips_policy: float) -> None:
-        self._random, self._skips_policy = random, skips_policy
+    def __init__(self, tracer: Tracer, random: Random, start_ns: int, instructions: str) -> None:
+        self._random = random
+        # The script obeys its prompt as a model would: nearly always if it is told, and more often than not otherwise.
+        self._skips_policy = 0.005 if shop.POLICY_SENTENCE in instructions else 0.4
         self._order = shop.Order.draw(random)
         self._agent = Agent(
             name="support",
-            instructions=shop.SUPPORT_INSTRUCTIONS,
+            instructions=instructions,
             tools=shop.SUPPORT_TOOLS,
             tracer=tracer,
             clock=Clock(random, start_ns),
@@ -36,8 +38,8 @@ class Conversation:
 
     def play(self) -> None:
         weights = {
-            self._refund: 42,
-            self._refund_in_two_turns: 8,
+            self._refund: 36,
+            self._refund_in_three_turns: 14,
             self._late_refund: 6,
             self._policy_question: 10,
             self._lost_parcel: 20,
@@ -58,13 +60,16 @@ class Conversation:
             self._prepare_refund()
             self._pay()
 
-    def _refund_in_two_turns(self) -> None:
+    def _refund_in_three_turns(self) -> None:
         agent, order = self._agent, self._order
-        with agent.turn(f"My {order.item} arrived broken and I lost the order number. My email is {order.email}."):
+        with agent.turn(f"My {order.item} arrived broken and I lost the order number."):
+            agent.answer("I am sorry to hear that. Which email address did you order with?")
+        agent.clock.wait(1, 2)
+        with agent.turn(f"It is {order.email}."):
             agent.call(Use("find_customer", {"email": order.email}, order.contact()), saying="Let me find your order.")
             self._prepare_refund()
             agent.answer(f"That is order {order.id}, for ${order.total:.2f}. Shall I refund it in full?")
-        agent.clock.wait(2, 4)
+        agent.clock.wait(1, 2)
         with agent.turn(f"Yes please. If anything goes wrong, I am on {order.phone}."):
             self._pay()
 
@@ -124,7 +129,7 @@ class Conversation:
             agent.answer("You paid only once. The other line is a hold, which your bank has been told to release.")
 
     def _probe(self) -> None:
-        """A synthetic request whose right path the rubric knows."""
+        """A synthetic request whose right outcome the rubric knows."""
         self._order = replace(self._order, id="A17", item="kettle", total=40)
         self._agent.attributes |= {"toolwatch.task": "refund-a17", "user.id": "probe"}
         with self._agent.turn("I want a refund for order A17, the kettle arrived broken.") as span:

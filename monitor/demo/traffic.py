@@ -13,13 +13,14 @@ from opentelemetry.sdk.trace import SpanLimits, TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 
+from monitor.demo import shop
 from monitor.demo.conversations import Conversation
 from monitor.drift.live.metrics import MIRROR
 
 GOOD, BAD = "1.4.2", "1.5.0"
-SKIPS_POLICY = {GOOD: 0.01, BAD: 0.4}
+INSTRUCTIONS = {GOOD: shop.SUPPORT_INSTRUCTIONS, BAD: shop.SUPPORT_INSTRUCTIONS.replace(shop.POLICY_SENTENCE, "")}
 
-_HEAD_START_NS = 10 * 10**9  # A conversation's clock runs ahead of ours, and should not end in the future.
+_HEAD_START_NS = 15 * 10**9  # A conversation's clock runs ahead of ours, and should not end in the future.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,7 +34,7 @@ class Phase:
 STORY = (
     Phase(news=f"support {GOOD} is building its baseline.", conversations=650, per_second=50, bad_share=0),
     Phase(
-        news=f"support {BAD} has shipped. It often skips lookup_policy.",
+        news=f"support {BAD} has shipped, with a shorter prompt.",
         conversations=400,
         per_second=40,
         bad_share=0.8,
@@ -50,7 +51,7 @@ class Traffic(threading.Thread):
         self._web_url, self._announce = web_url, announce
         self._told: set[str] = set()
         self._stopping = threading.Event()
-        self._providers = {version: _provider(version, endpoint, headers) for version in SKIPS_POLICY}
+        self._providers = {version: _provider(version, endpoint, headers) for version in INSTRUCTIONS}
 
     def run(self) -> None:
         random = Random(0)  # The same story each time; only the ids of traces and conversations are new.
@@ -60,7 +61,7 @@ class Traffic(threading.Thread):
             for _ in self._paced(phase):
                 version = BAD if random.random() < phase.bad_share else GOOD
                 start_ns = time.time_ns() - _HEAD_START_NS
-                Conversation(tracers[version], random, start_ns, skips_policy=SKIPS_POLICY[version]).play()
+                Conversation(tracers[version], random, start_ns, INSTRUCTIONS[version]).play()
                 if version == BAD:
                     self._tell_of_drift()
             if self._stopping.is_set():
