@@ -117,7 +117,7 @@ def _check_coverage(file: Path, dataset: langsmith.Dataset, runs: Sequence[Traje
 
 def _judge(runs: list[Trajectory], rubrics: Sequence[Rubric], settings: Settings) -> tuple[list[Trajectory], list[str]]:
     """A failed call leaves its run unknown. A provider that never answers is a wrong setting, not a passed gate."""
-    from monitor.judge import faults, offline
+    from monitor.judge import errors, offline
 
     runs = offline.judge_all(runs, rubrics, settings)
     tried = [judging for run in runs for judging in run.judging if judging.state != "skipped"]
@@ -126,7 +126,7 @@ def _judge(runs: list[Trajectory], rubrics: Sequence[Rubric], settings: Settings
         _warn(f"Judge calls that failed: {len(failed)} of {len(tried)}. {failed[0].message}")
     elif runs and not tried:
         _warn(f"No run was judged. {runs[0].judging[0].message}")
-    unusable = tried and sum(judging.reason in faults.PROVIDER_FAULTS for judging in failed) == len(tried)
+    unusable = tried and sum(judging.reason in errors.PROVIDER_ERRORS for judging in failed) == len(tried)
     return runs, [failed[0].message] if unusable else []
 
 
