@@ -1,11 +1,12 @@
-"""Toolwatch's Python API: the scoring of `toolwatch eval`, for tests and notebooks."""
+"""Toolwatch's Python API: the scoring of `toolwatch eval`, for tests, notebooks and the agent itself."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from monitor._api import Evaluation, evaluate, langsmith_evaluator, load, match, pass_k
+    from monitor._api import Evaluation, check_call, evaluate, langsmith_evaluator, load, match, pass_k
     from monitor.errors import InputError
+    from monitor.scoring.proposal import CallCheck
     from monitor.trajectory import Match, Trajectory
 else:
 
@@ -20,10 +21,12 @@ else:
 
 
 __all__ = [
+    "CallCheck",
     "Evaluation",
     "InputError",
     "Match",
     "Trajectory",
+    "check_call",
     "evaluate",
     "langsmith_evaluator",
     "load",

@@ -2,20 +2,24 @@
 
 import warnings
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import lru_cache
 from os import PathLike
 from pathlib import Path
 from typing import Any, get_args
 
-import msgspec
 from msgspec.structs import asdict, replace
 
 from monitor import files, scoring
 from monitor.dialects import Reading
 from monitor.errors import InputError
 from monitor.files import langsmith
+from monitor.files.objects import to_document, to_json
 from monitor.files.runs import from_document
 from monitor.rubric import ArgsMode, Mode, Reference, Rubric, load_rubrics
+from monitor.rubric.load import CachedRubrics
 from monitor.scoring.matching import Matcher
+from monitor.scoring.outcomes import undecided_rules
+from monitor.scoring.proposal import CallCheck, check_proposal
 from monitor.scoring.summary import Summary, summarize
 from monitor.scoring.unused import unused_parts, unused_rubrics
 from monitor.scoring.values import Quoter
@@ -85,6 +89,23 @@ def evaluate(
     return Evaluation(tuple(scored), summarize(scored))
 
 
+def check_call(run: Run, call: Mapping[str, Any], *, rubrics: File | None = None) -> CallCheck:
+    """Whether the rules in `rubrics` allow a proposed {"tool": ..., "args": ...}, given the run so far.
+
+    `.allowed` is True, False, or None if undecided, and `.reason` tells the agent why not. The run may already end
+    with the model's request for this call. Rubric files are read once, and again when they change.
+    """
+    if not isinstance(call, Mapping):
+        raise InputError('`call` is a dict, such as {"tool": "issue_refund", "args": {"amount": 40}}')
+    so_far = _trajectory(run)
+    (proposed,) = from_document({"agent": so_far.agent, "calls": [to_json(call)]}).calls
+    loaded = () if rubrics is None else _cached_rubrics(Path(rubrics).absolute()).current()
+    applying = [rubric for rubric in loaded if rubric.applies(so_far)]
+    if loaded and not applying:
+        warnings.warn(f"No rubric in {rubrics} applies to {so_far.agent!r}; give the run its `agent`.", stacklevel=2)
+    return check_proposal(so_far, replace(proposed, result=None, status="unknown", error=None), applying)
+
+
 def pass_k(outcomes: Mapping[Any, Sequence[bool]] | Iterable[Sequence[bool]], k: int) -> float:
     """The chance that k runs of a task all pass, from each task's outcomes: the mean of C(c, k) / C(n, k).
 
@@ -104,7 +125,8 @@ def langsmith_evaluator(
     """An evaluator for `langsmith.evaluate`. The target's outputs, and an example's, hold `messages` or `calls`.
 
     It scores `tool_checks`, and where the example has calls, `tool_match`, `tool_precision`, `tool_recall` and
-    `tool_name_recall`. What cannot be told has no score.
+    `tool_name_recall`. For a test case made from an incident, `tool_match` is whether the case passes. What cannot be
+    told has no score.
     """
     matcher, loaded = _matcher(mode, args, ignore_keys), _rubrics(rubrics)
 
@@ -117,6 +139,8 @@ def langsmith_evaluator(
             {"key": "tool_checks", "score": scoring.outcome(run), "comment": " ".join(remarks) or None}
         ]
         try:
+            if case := langsmith.case_in(reference_outputs):
+                return {"results": [*results, _against_case(run, case)]}
             result = _compare(matcher, run, _path(reference_outputs or {}))
         except InputError as error:
             return {"results": [*results, {"key": "tool_match", "score": None, "comment": f"In the example, {error}."}]}
@@ -129,6 +153,16 @@ def langsmith_evaluator(
         return {"results": results}
 
     return toolwatch
+
+
+def _against_case(run: Trajectory, case: Rubric) -> dict[str, Any]:
+    scored = scoring.score(replace(run, task=next(iter(case.tasks), None)), [case])
+    broken = [finding.message for finding in scoring.own_findings(scored, case)]
+    doubts = [item.reason for item in undecided_rules(scored)]
+    if scored.match and scored.match.matched is None:
+        doubts.append(scored.match.reason)
+    score = False if broken else None if doubts else True
+    return {"key": "tool_match", "score": score, "comment": " ".join(broken or doubts) or None}
 
 
 def _compare(matcher: Matcher, run: Trajectory, path: Sequence[ExpectedCall]) -> Match:
@@ -152,33 +186,14 @@ def _rubrics(path: File | None) -> tuple[Rubric, ...]:
     return () if path is None else load_rubrics(Path(path))
 
 
+_cached_rubrics = lru_cache(maxsize=64)(CachedRubrics)
+
+
 def _trajectory(run: Run, run_id: str = "run") -> Trajectory:
-    return run if isinstance(run, Trajectory) else from_document(_document(run), run_id)
+    return run if isinstance(run, Trajectory) else from_document(to_document(run), run_id)
 
 
 def _path(reference: Run) -> Sequence[ExpectedCall]:
     if isinstance(reference, Trajectory):
         return [ExpectedCall(tool=call.tool, args=call.args) for call in reference.calls]
-    return langsmith.calls_in(_document(reference))
-
-
-def _document(run: Mapping[str, Any] | Sequence[Any]) -> dict[str, Any]:
-    """Plain JSON, from which a list of calls or messages, LangChain's objects included, reads as a run file's run."""
-    try:
-        plain = msgspec.json.decode(msgspec.json.encode(run, enc_hook=_dump))
-    except (TypeError, ValueError, RecursionError) as error:
-        raise InputError(f"the run is not JSON: {error}") from error
-    if isinstance(plain, dict) and plain.keys() == {"output"}:  # How LangSmith wraps a target's list.
-        plain = plain["output"]
-    if isinstance(plain, dict):
-        return plain
-    if not isinstance(plain, list):
-        raise InputError("a run is a Trajectory, a dict with `messages` or `calls`, or a list of either")
-    are_calls = all(isinstance(item, dict) and ("tool" in item or "args" in item) for item in plain)
-    return {"calls" if are_calls else "messages": plain}
-
-
-def _dump(value: Any) -> Any:
-    if not hasattr(value, "model_dump"):
-        raise TypeError(f"it holds a {type(value).__name__}")
-    return value.model_dump()
+    return langsmith.calls_in(to_document(reference))

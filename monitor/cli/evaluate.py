@@ -33,7 +33,9 @@ _PATH = click.Path(path_type=Path)
     "--mode", type=click.Choice(get_args(Mode)), help="How calls match a reference. Default: its own, or strict."
 )
 @click.option("--args", type=click.Choice(get_args(ArgsMode)), help="How arguments match. Default: its own, or exact.")
-@click.option("--references", type=_PATH, help="A LangSmith dataset export that holds references for these runs.")
+@click.option(
+    "--references", type=_PATH, help="Test cases from incidents, or a LangSmith dataset export, for these runs."
+)
 @click.option("--min-pass-k", type=gate.LowestPassK(), multiple=True, help="Lowest pass^k, such as 4=0.8. Repeatable.")
 @click.option("--min-precision", type=gate.Share(), help="Lowest mean call precision.")
 @click.option("--min-recall", type=gate.Share(), help="Lowest mean call recall.")
@@ -71,8 +73,13 @@ def command(
         _check_coverage(references, dataset, runs)
 
     def assess(run: Trajectory) -> Trajectory:
-        ways = [replace(run, reference=way.reference, task=run.task or way.task) for way in dataset.examples_for(run)]
-        scored = [scoring.score(way, rubrics, mode=mode, args=args, redact=redactor.value) for way in ways or [run]]
+        examples = dataset.examples_for(run)
+        applying = scoring.with_cases(run, rubrics, [example.case for example in examples if example.case])
+        ways = [
+            replace(run, task=run.task or example.task, reference=run.reference if example.case else example.reference)
+            for example in examples
+        ]
+        scored = [scoring.score(way, applying, mode=mode, args=args, redact=redactor.value) for way in ways or [run]]
         return redactor.trajectory(max(scored, key=lambda way: closeness(way.match) if way.match else ()))
 
     runs = list(map(assess, runs))
@@ -113,6 +120,9 @@ def _check_coverage(file: Path, dataset: langsmith.Dataset, runs: Sequence[Traje
         raise InputError(f"{file}: no example fits a run; give both the same `task`, or the same question")
     if without:
         _warn(f"Runs that have no example in {file}: {len(without)} of {len(runs)}, such as {without[0].id}.")
+    used = {example.case.name for run in runs for example in dataset.examples_for(run) if example.case}
+    if untried := [name for name in dataset.cases if name not in used]:
+        _warn(f"Test cases that fit no run: {len(untried)} of {len(dataset.cases)}, such as {untried[0]}.")
 
 
 def _judge(runs: list[Trajectory], rubrics: Sequence[Rubric], settings: Settings) -> tuple[list[Trajectory], list[str]]:

@@ -1,7 +1,9 @@
 """Run files: a run as a chat's messages, or as a list of calls."""
 
 import difflib
+from collections.abc import Iterator
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import TypeVar, get_args
 
 import msgspec
@@ -19,6 +21,7 @@ from monitor.trajectory import (
     Gap,
     Json,
     Message,
+    Review,
     Status,
     Tool,
     Trajectory,
@@ -65,6 +68,7 @@ class _Run(Struct):
     input_tokens: int | None = None
     output_tokens: int | None = None
     gaps: tuple[Gap, ...] = ()
+    review: Json = None
 
 
 _KEYS = frozenset(_Run.__struct_fields__)
@@ -98,7 +102,9 @@ def from_document(document: dict[str, Json], run_id: str = "run", reading: Readi
     run = _convert({key: value for key, value in document.items() if value is not None}, _Run)
     run.messages = run.messages and [_with_plain_role(message) for message in run.messages]
     agent = _name(run.agent) or DEFAULT_AGENT
-    timeline, calls = _story(run, agent, reading)
+    extras = shapes.Extras()
+    items = list(_read_messages(run.messages or [], extras))
+    timeline, calls = _story(run, items, agent, reading)
     if not calls and any(isinstance(call, dict) for call in sequence(document.get("tool_calls"))):
         raise InputError('"tool_calls" is read only inside a message; list the run\'s own under "calls"')
     if not (_points_within(timeline, calls) and _points_within(run.context.messages, run.context.calls)):
@@ -110,19 +116,20 @@ def from_document(document: dict[str, Json], run_id: str = "run", reading: Readi
         agent=agent,
         attributes=attributes.capped((run.attributes or {}).items()),
         started=_started(run.started),
-        instructions=run.instructions or _instructions(run.messages or []),
+        instructions=run.instructions or _instructions(items),
         tools=None if run.tools is None else _tools(run.tools),
         user_messages=run.user_messages or tuple(line.text for line in timeline if line.kind == "user" and line.text),
         messages=timeline,
         calls=calls,
         answer=_answer(timeline) if run.answer is None and run.timeline is None else _words(run.answer),
         error=_words(run.error),
+        review=_review(run.review),
         success=_truth(run.success),
         state=tidy(run.state),
         reference=None if run.reference is None else expected_calls(run.reference, "reference"),
         **given,
     )
-    return with_inner_tools(_with_hosted_tools(record, run), reading)
+    return with_inner_tools(_with_hosted_tools(record, run, items, extras), reading)
 
 
 def expected_calls(calls: list[dict[str, Json]], place: str) -> tuple[ExpectedCall, ...]:
@@ -138,8 +145,8 @@ def expected_calls(calls: list[dict[str, Json]], place: str) -> tuple[ExpectedCa
 def _refuse_misspelt(document: dict[str, Json]) -> None:
     """Unknown keys are ignored, but a run that has lost one of these two would pass for it."""
     for wanted in sorted({"reference", "success"} - document.keys()):
-        alike = {key.strip().lower(): key for key in document if key.strip().lower().startswith(wanted[0])}
-        if near := difflib.get_close_matches(wanted, alike, n=1, cutoff=0.88):
+        alike = {key.strip().lower(): key for key in document if key not in _KEYS}
+        if alike and (near := difflib.get_close_matches(wanted, alike, n=1, cutoff=0.88)):
             raise InputError(f"the key {alike[near[0]]!a} is not read; did you mean {wanted!r}?")
 
 
@@ -152,10 +159,12 @@ def _convert(value: Json, kind: type[_Kind], place: str = "") -> _Kind:
         ) from error
 
 
-def _story(run: _Run, agent: str, reading: Reading) -> tuple[tuple[Message, ...], tuple[Call, ...]]:
+def _story(
+    run: _Run, items: list[shapes.Item], agent: str, reading: Reading
+) -> tuple[tuple[Message, ...], tuple[Call, ...]]:
     timeline: tuple[Message, ...] = ()
     if run.messages is not None:
-        timeline, calls = _chat(run.messages, agent, reading)
+        timeline, calls = transcript(items, reading, agent)
         if calls or not run.calls:
             return timeline, calls
     elif run.calls is None:
@@ -174,17 +183,18 @@ def _with_plain_role(message: dict[str, Json]) -> dict[str, Json]:
     return {**message, "role": role.strip().lower()} if isinstance(role, str) else message
 
 
-def _chat(messages: list[Json], agent: str, reading: Reading) -> tuple[tuple[Message, ...], tuple[Call, ...]]:
+def _read_messages(messages: list[Json], extras: shapes.Extras) -> Iterator[shapes.Item]:
     """Traces are read leniently. Here, what would be passed over is a mistake that its author can mend."""
     for index, message in enumerate(messages):
-        if not ("type" in message and "role" not in message) and not shapes.read({**message, "content": "?"}):
+        items, is_typed = shapes.read(message, extras), "type" in message and "role" not in message
+        if not (items or is_typed or shapes.read({**message, "content": "?"})):
             role = text(message.get("role"))[:40]
             raise InputError(f"messages[{index}].role is {role!a}; use system, user, assistant or tool")
         if listed := message.get("tool_calls"):
-            requests = sum(isinstance(item, shapes.Request) for item in shapes.read(message))
+            requests = sum(isinstance(item, shapes.Request) for item in items)
             if not isinstance(listed, list) or requests < len(listed):
                 raise InputError(f"messages[{index}].tool_calls must be a list of calls, each with a function's name")
-    return transcript(messages, reading, agent)
+        yield from items
 
 
 def _head(call: dict[str, Json], place: str, *, absent: Json) -> tuple[str, Json, str | None]:
@@ -220,15 +230,13 @@ def _points_within(timeline: tuple[Message, ...], calls: tuple[Call, ...]) -> bo
     return lines_fit and all(call.parent is None or call.parent in places[:at] for at, call in enumerate(calls))
 
 
-def _with_hosted_tools(record: Trajectory, run: _Run) -> Trajectory:
+def _with_hosted_tools(record: Trajectory, run: _Run, items: list[shapes.Item], extras: shapes.Extras) -> Trajectory:
     """Adds the tools that only the messages show to be on offer, and a gap for what cannot be known."""
-    extras = shapes.Extras()
-    said = [item for message in run.messages or () for item in shapes.read(message, extras)]
     gaps = [_unread_part(extras.unread[0])] if extras.unread else []
     if record.tools is None:
         return structs.replace(record, gaps=(*record.gaps, *gaps))
     names = {tool.name for tool in record.tools}
-    hosted = (item.tool for item in said if isinstance(item, shapes.Request) and item.hosted)
+    hosted = (item.tool for item in items if isinstance(item, shapes.Request) and item.hosted)
     more = {name: Tool(name=name) for name in (definitions.offered_name(tool, names) for tool in hosted)}
     more |= {tool.name: tool for tool in definitions.read(extras.definitions).tools}
     tools = (*record.tools, *(tool for name, tool in more.items() if name not in names))
@@ -240,6 +248,20 @@ def _with_hosted_tools(record: Trajectory, run: _Run) -> Trajectory:
 
 
 def _tools(offered: list[Json]) -> tuple[Tool, ...]:
+    """Most runs offer the same tools as the run before, so those are read once."""
+    try:
+        encoded = msgspec.json.encode(offered)
+    except (ValueError, RecursionError):
+        return _read_tools(offered)
+    return _cached_tools(encoded) if len(encoded) <= definitions.LONGEST_CACHED else _read_tools(offered)
+
+
+@lru_cache(8)
+def _cached_tools(encoded: bytes) -> tuple[Tool, ...]:
+    return _read_tools(msgspec.json.decode(encoded))
+
+
+def _read_tools(offered: list[Json]) -> tuple[Tool, ...]:
     tools: list[Tool] = []
     for index, item in enumerate(offered):
         read, _, unreadable = definitions.read([{"name": item} if isinstance(item, str) else item])
@@ -259,8 +281,7 @@ def _unread_part(kind: str) -> Gap:
     )
 
 
-def _instructions(messages: list[Json]) -> str | None:
-    items = (item for message in messages if message.get("role") != "tool" for item in shapes.read(message))
+def _instructions(items: list[shapes.Item]) -> str | None:
     return "\n".join(item.text for item in items if isinstance(item, shapes.Text) and item.role == "system") or None
 
 
@@ -279,6 +300,14 @@ def _started(value: str | float | None) -> str | None:
         return timestamp(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp())
     except (ValueError, OverflowError, OSError) as error:
         raise InputError(f"started is {str(value)[:40]!r}; write it as 2024-05-15T15:00:00Z") from error
+
+
+def _review(value: Json) -> Review | None:
+    """In a file that Toolwatch did not export, this key may mean anything."""
+    try:
+        return None if value is None else msgspec.convert(value, Review)
+    except msgspec.ValidationError:
+        return None
 
 
 def _truth(value: bool | float | str | None) -> bool | None:

@@ -75,7 +75,7 @@ def _cases(run: Trajectory, rubric: Rubric) -> Iterator[_Case]:
 
 def _outcome(run: Trajectory, rubric: Rubric) -> tuple[Answer, str]:
     """By the rubric alone. Only what can flag a run may leave it in doubt."""
-    decisive = {rule.name for rule in rubric.rules if rule.severity == "flag"}
+    decisive = {rule.name for rule in rubric.rules if rule.finding_severity == "flag"}
     doubts = tuple(undecided for undecided in run.undecided if undecided.check in decisive)
     passed = outcome(structs.replace(run, success=None, match=None, undecided=doubts))
     flags = [f"{finding.check}: {finding.message}" for finding in run.findings if finding.severity == "flag"]

@@ -336,7 +336,7 @@ def retell(items: Iterable[Item], agent: str | None = None, answer_tools: Sequen
 
 
 def transcript(
-    messages: Iterable[Json], reading: Reading, agent: str | None = None
+    items: Iterable[shapes.Item], reading: Reading, agent: str | None = None
 ) -> tuple[tuple[Message, ...], tuple[Call, ...]]:
-    """A whole conversation, in any message shape, as a timeline and its calls."""
-    return finish(retell((item for message in messages for item in shapes.read(message)), agent), reading)
+    """What the messages of a whole conversation hold, as a timeline and its calls."""
+    return finish(retell(items, agent), reading)

@@ -1,5 +1,6 @@
 """Finds and reads rubric files."""
 
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -46,6 +47,33 @@ def load_each(path: Path | None, last_good: Mapping[Path, Rubric]) -> tuple[dict
             return rubrics, list(errors.values())
         errors |= clashes
         read = {file: rubric for file, rubric in read.items() if file not in clashes}
+
+
+def _file_stamps(path: Path) -> list[tuple[str, int, int, int]] | None:
+    """Changes whenever a rubric file does. None if they cannot be read."""
+    try:
+        return [(file.name, (s := file.stat()).st_ino, s.st_ctime_ns, s.st_size) for file in _files(path)]
+    except (InputError, OSError):
+        return None
+
+
+class CachedRubrics:
+    """For a process that has no loop to watch files in: each use checks whether they have changed."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._stamps = path, _file_stamps(path)
+        self._by_file, errors = load_each(path, {})
+        if errors:
+            raise errors[0]
+
+    def current(self) -> tuple[Rubric, ...]:
+        """A broken edit must not stop a running agent, so it is only a warning."""
+        if (stamps := _file_stamps(self._path)) != self._stamps:
+            self._by_file, errors = load_each(self._path, self._by_file)
+            self._stamps = stamps
+            for error in errors:
+                warnings.warn(f"{error}. Its last good version applies.", stacklevel=3)
+        return tuple(self._by_file.values())
 
 
 def json_schema() -> dict[str, Any]:

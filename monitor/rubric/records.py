@@ -18,6 +18,7 @@ from monitor.trajectory import ExpectedCall, Json, Severity, Trajectory
 Mode = Literal["strict", "unordered", "superset", "subset"]
 ArgsMode = Literal["exact", "ignore", "subset", "superset"]
 Scope = Literal["run", "conversation"]
+RuleSeverity = Literal["flag", "note", "page"]
 Level = Literal["flag", "note", "off"]
 Check = Literal[
     "unknown_tool",
@@ -33,6 +34,7 @@ Texts = tuple[str, ...]  # A rubric may give one text in place of the list.
 # Of the judge's prompt. Raising it changes every rubric's version, so verdicts under two wordings are never mixed.
 PROMPT_EDITION = 2
 
+_LONGEST_OWNER = 64
 _NAME = re.compile(r"\w[\w .-]{0,63}")
 
 
@@ -73,7 +75,7 @@ class Rule(Struct, frozen=True, kw_only=True, dict=True):
     at_most: Annotated[int | None, Meta(description="How many such calls may take effect.")] = None
     per: Annotated[Scope, Meta(description="What `at_most` counts over.")] = "run"
     message: Annotated[str | None, Meta(description="What is expected, in words, for the finding.")] = None
-    severity: Severity = "flag"
+    severity: Annotated[RuleSeverity, Meta(description="`page` flags the run, and also alerts at once.")] = "flag"
 
     def __post_init__(self) -> None:
         _check_name(self.name)
@@ -103,6 +105,10 @@ class Rule(Struct, frozen=True, kw_only=True, dict=True):
             raise BadKey("must", "`run` is the finished run, for a rule with no `call`; remove `call`")
         if "prior" in reads and not self.requires:
             raise BadKey("must", "`prior` is the call that `requires` matched; add `requires: TOOL`")
+
+    @property
+    def finding_severity(self) -> Severity:
+        return "note" if self.severity == "note" else "flag"
 
     @cached_property
     def condition(self) -> Condition | None:
@@ -153,6 +159,7 @@ class Rubric(Struct, frozen=True, kw_only=True, dict=True):
     name: Annotated[str, Meta(description="Default: the file's name.")]
     scope: Annotated[Scope, Meta(description="Whether the judge sees each run or a whole conversation.")] = "run"
     applies_to: AppliesTo = AppliesTo()
+    owner: Annotated[str | None, Meta(description="The team to alert: a label on its agents' alerts.")] = None
     checks: Annotated[dict[Check, Level], Meta(description="Severities of the built-in checks.")] = {}
     rules: tuple[Rule, ...] = ()
     criteria: tuple[Criterion, ...] = ()
@@ -161,6 +168,8 @@ class Rubric(Struct, frozen=True, kw_only=True, dict=True):
 
     def __post_init__(self) -> None:
         _check_name(self.name)
+        if self.owner is not None and not (len(self.owner) <= _LONGEST_OWNER and self.owner.isprintable()):
+            raise BadKey("owner", f"it becomes a label; use one line of up to {_LONGEST_OWNER} characters")
         _check_distinct("rules", (rule.name for rule in self.rules), "rename one")
         _check_distinct("criteria", (criterion.name for criterion in self.criteria), "rename one")
         _check_distinct("references", (reference.task for reference in self.references), "list both under `paths`")

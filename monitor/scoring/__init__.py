@@ -5,22 +5,18 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from monitor.rubric.placeholders import StandsFor
-from monitor.rubric.records import ArgsMode, Level, Mode, Reference, Rubric
-from monitor.scoring.checks import BUILT_IN
+from monitor.rubric.records import ArgsMode, Mode, Reference, Rubric, Rule
+from monitor.scoring.checks import BUILT_IN, levels_of
 from monitor.scoring.matching import Matcher, Path, closeness
 from monitor.scoring.outcomes import call_grades, outcome, pass_k
 from monitor.scoring.rules import apply_rules
-from monitor.scoring.sheet import Sheet
+from monitor.scoring.scorecard import Scorecard
 from monitor.scoring.values import Quoter, Redact
-from monitor.trajectory import Call, Match, Trajectory
+from monitor.trajectory import Call, Finding, Match, Trajectory, Undecided
 
-__all__ = ["CHECKS", "call_grades", "outcome", "pass_k", "score"]
+__all__ = ["CHECKS", "call_grades", "check_rules", "outcome", "own_findings", "pass_k", "score", "with_cases"]
 
 CHECKS = tuple(BUILT_IN)
-
-_USUAL_LEVELS: dict[str, Level] = {name: severity for name, (_, severity) in BUILT_IN.items()}
-_USUAL_LEVELS["reference"] = "flag"
-_MILDEST_FIRST = ("off", "note", "flag")
 
 
 def score(
@@ -39,38 +35,62 @@ def score(
     `stands_for` compares real values with the run's placeholders. Pass it only if its redactor made them.
     """
     applying = [rubric for rubric in rubrics if rubric.applies(trajectory)]
-    sheet = _check(trajectory, applying, redact, stands_for)
+    card = _check(trajectory, applying, redact, stands_for)
     if repeated := {at for at, call in enumerate(trajectory.calls) if call.first_seen_in}:
         # A call that paused is flagged once: what was wrong with it then is a finding of the run that paused.
         at_pause = _check(_as_paused(trajectory), applying, redact, stands_for).findings
         reported = {(finding.check, finding.call) for finding in at_pause if finding.call in repeated}
-        sheet.findings = [finding for finding in sheet.findings if (finding.check, finding.call) not in reported]
+        card.findings = [finding for finding in card.findings if (finding.check, finding.call) not in reported]
 
     match = None
     if trajectory.task is not None or trajectory.reference is not None:
-        match = max(_matches(sheet, applying, mode, args, accepted), key=closeness, default=None)
+        match = max(_matches(card, applying, mode, args, accepted), key=closeness, default=None)
     # A reference is only one way to succeed, so it flags a run only when nothing better gives the outcome.
     if match is not None and match.matched is False and trajectory.success is None:
-        sheet.find("reference", None, match.reason)
+        card.add_finding("reference", None, match.reason)
 
     return replace(
         trajectory,
-        findings=tuple(sheet.findings),
-        undecided=tuple(sheet.undecided),
-        gaps=(*trajectory.gaps, *(gap for gap in sheet.gaps if gap not in trajectory.gaps)),
+        findings=tuple(card.findings),
+        undecided=tuple(card.undecided),
+        gaps=(*trajectory.gaps, *(gap for gap in card.gaps if gap not in trajectory.gaps)),
         match=match,
-        flagged=any(finding.severity == "flag" for finding in sheet.findings),
+        flagged=any(finding.severity == "flag" for finding in card.findings),
     )
 
 
-def _check(run: Trajectory, rubrics: Sequence[Rubric], redact: Redact | None, stands_for: StandsFor | None) -> Sheet:
-    sheet = Sheet(run, _levels(rubrics), Quoter(redact), stands_for)
+def check_rules(
+    run: Trajectory, rules: Sequence[Rule], *, stands_for: StandsFor | None = None
+) -> tuple[list[Finding], list[Undecided]]:
+    """These rules alone. Messages quote values as the run holds them."""
+    card = Scorecard(run, levels_of(()), Quoter(), stands_for)
+    apply_rules(card, rules)
+    return card.findings, card.undecided
+
+
+def with_cases(run: Trajectory, rubrics: Sequence[Rubric], cases: Sequence[Rubric]) -> list[Rubric]:
+    """A test case copies the rule that its incident broke. That rule is applied once, however many copies there are."""
+    applying = [rubric for rubric in rubrics if rubric.applies(run)]
+    for case in cases:
+        known = [replace(rule, severity=rule.finding_severity) for rubric in applying for rule in rubric.rules]
+        applying.append(replace(case, rules=tuple(rule for rule in case.rules if rule not in known)))
+    return applying
+
+
+def own_findings(scored: Trajectory, rubric: Rubric) -> list[Finding]:
+    """Those of the rubric's rules, and of the built-in checks that it names."""
+    names = {*rubric.checks, *(rule.name for rule in rubric.rules)}
+    return [finding for finding in scored.findings if finding.check in names]
+
+
+def _check(run: Trajectory, rubrics: Sequence[Rubric], redact: Redact | None, stands_for: StandsFor | None) -> Scorecard:
+    card = Scorecard(run, levels_of(rubrics), Quoter(redact), stands_for)
     for name, (check, _) in BUILT_IN.items():
-        if sheet.levels[name] != "off":
-            check(sheet)
+        if card.levels[name] != "off":
+            check(card)
     if rules := [rule for rubric in rubrics for rule in rubric.rules]:
-        apply_rules(sheet, rules)
-    return sheet
+        apply_rules(card, rules)
+    return card
 
 
 def _as_paused(run: Trajectory) -> Trajectory:
@@ -81,22 +101,14 @@ def _as_paused(run: Trajectory) -> Trajectory:
     return replace(run, calls=tuple(waiting(call) if call.first_seen_in else call for call in run.calls))
 
 
-def _levels(rubrics: Sequence[Rubric]) -> dict[str, Level]:
-    """Where rubrics disagree about a check, the strictest wins."""
-    stated = [item for rubric in rubrics for item in rubric.checks.items()]
-    if not stated:
-        return _USUAL_LEVELS
-    return _USUAL_LEVELS | dict(sorted(stated, key=lambda item: _MILDEST_FIRST.index(item[1])))
-
-
 def _matches(
-    sheet: Sheet, rubrics: Sequence[Rubric], mode: Mode | None, args: ArgsMode | None, accepted: Sequence[Path]
+    card: Scorecard, rubrics: Sequence[Rubric], mode: Mode | None, args: ArgsMode | None, accepted: Sequence[Path]
 ) -> Iterator[Match]:
-    run, redact = sheet.run, sheet.quote.redact
+    run, redact = card.run, card.quote.redact
     references = [rubric.tasks[run.task] for rubric in rubrics if run.task is not None and run.task in rubric.tasks]
     redacted = [replace(call, args=redact(call.args)) for call in run.calls] if accepted and redact else run.calls
     for reference in references or [Reference(task=run.task or "")]:
-        matcher = Matcher.of(reference, mode, args, sheet.quote)
+        matcher = Matcher.of(reference, mode, args, card.quote)
         paths = reference.paths if run.reference is None else (*reference.paths, run.reference)
         matches = [matcher.match_unless_redacted(run.calls, path, hides_calls=run.hides_calls) for path in paths]
         matches += [matcher.match(redacted, path, hides_calls=run.hides_calls) for path in accepted]

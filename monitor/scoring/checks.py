@@ -1,23 +1,24 @@
-"""The built-in checks. Each reads a run and writes findings, or why it cannot tell, on the run's sheet."""
+"""The built-in checks. Each reads the run on a Scorecard, and adds findings or why it is undecided."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 
+from monitor.rubric.records import Level, Rubric
 from monitor.scoring import schemas
 from monitor.scoring.grounding import ungrounded_argument
-from monitor.scoring.sheet import Sheet
+from monitor.scoring.scorecard import Scorecard
 from monitor.scoring.values import canonical, is_whole
 from monitor.trajectory import Call, Gap, Json, Severity
 
 REPEATS = 3
 
 
-def unknown_tool(sheet: Sheet) -> None:
-    run = sheet.run
-    if not run.calls or sheet.blocked("unknown_tool"):
+def unknown_tool(card: Scorecard) -> None:
+    run = card.run
+    if not run.calls or card.is_disabled("unknown_tool"):
         return
     if run.tools is None:
-        sheet.cannot_tell("unknown_tool", None, "The tools that were offered are not recorded.")
+        card.add_undecided("unknown_tool", None, "The tools that were offered are not recorded.")
         return
     offered = {(tool.agent, tool.name) for tool in run.tools}
     for at, call in enumerate(run.calls):
@@ -26,17 +27,17 @@ def unknown_tool(sheet: Sheet) -> None:
         if call.agent is None and any(name == call.tool for _, name in offered):
             continue
         if call.agent and offered and not any(agent in (None, call.agent) for agent, _ in offered):
-            sheet.cannot_tell("unknown_tool", at, f"The tools offered to {call.agent} are not recorded.")
+            card.add_undecided("unknown_tool", at, f"The tools offered to {call.agent} are not recorded.")
         else:
-            sheet.find("unknown_tool", at, f"{call.tool} is not among the tools that the agent was offered.")
-            sheet.explained.add(at)
+            card.add_finding("unknown_tool", at, f"{call.tool} is not among the tools that the agent was offered.")
+            card.explained.add(at)
 
 
-def invalid_arguments(sheet: Sheet) -> None:
-    run = sheet.run
+def invalid_arguments(card: Scorecard) -> None:
+    run = card.run
     if not run.calls:
         return
-    blocked = sheet.blocked("invalid_arguments")
+    blocked = card.is_disabled("invalid_arguments")
     known: dict[tuple[str | None, str], list[Json]] = {}
     for tool in run.tools or ():
         if tool.parameters is not None:
@@ -45,47 +46,47 @@ def invalid_arguments(sheet: Sheet) -> None:
         problem = None
         if call.malformed_args is not None:
             problem = "are not JSON"
-        elif not blocked and at not in sheet.explained:
-            problem = _against_schemas(sheet, at, known.get((call.agent, call.tool)) or known.get((None, call.tool)))
+        elif not blocked and at not in card.explained:
+            problem = _against_schemas(card, at, known.get((call.agent, call.tool)) or known.get((None, call.tool)))
         if problem:
-            sheet.find("invalid_arguments", at, f"The arguments of {call.tool} {problem}.")
-            sheet.explained.add(at)
+            card.add_finding("invalid_arguments", at, f"The arguments of {call.tool} {problem}.")
+            card.explained.add(at)
 
 
-def _against_schemas(sheet: Sheet, at: int, candidates: list[Json] | None) -> str | None:
+def _against_schemas(card: Scorecard, at: int, candidates: list[Json] | None) -> str | None:
     """A tool that was offered with several schemas in one run may be called by any of them."""
-    call = sheet.run.calls[at]
+    call = card.run.calls[at]
     if call.args is None or not candidates:
         missing = "arguments" if call.args is None else "parameters"
-        sheet.cannot_tell("invalid_arguments", at, f"The {missing} of {call.tool} are not recorded.")
+        card.add_undecided("invalid_arguments", at, f"The {missing} of {call.tool} are not recorded.")
         return None
     try:
         for schema in candidates:
             if (violation := schemas.violation(schema, call.args)) is None:
                 return None
-        return f"break its schema: {sheet.quote.text(str(violation))}"
+        return f"break its schema: {card.quote.text(str(violation))}"
     except schemas.RedactedValue:
-        sheet.cannot_tell("invalid_arguments", at, f"A redacted argument of {call.tool} cannot be validated.")
+        card.add_undecided("invalid_arguments", at, f"A redacted argument of {call.tool} cannot be validated.")
     except schemas.UnusableValue:
-        sheet.cannot_tell("invalid_arguments", at, f"The arguments of {call.tool} cannot be validated.")
+        card.add_undecided("invalid_arguments", at, f"The arguments of {call.tool} cannot be validated.")
     except schemas.UnusableSchema:
         gap = Gap(
             kind="unusable_schema",
             message=f"The schema of {call.tool} cannot be compiled, so its arguments are not validated.",
             fix="Use valid JSON Schema of up to 128 KiB, with no remote $ref, and no lookaround or backreference.",
         )
-        sheet.cannot_tell("invalid_arguments", at, gap.message)
-        if gap not in sheet.gaps:
-            sheet.gaps.append(gap)
+        card.add_undecided("invalid_arguments", at, gap.message)
+        if gap not in card.gaps:
+            card.gaps.append(gap)
     return None
 
 
-def repeated_call(sheet: Sheet) -> None:
-    calls = sheet.run.calls
+def repeated_call(card: Scorecard) -> None:
+    calls = card.run.calls
     if len(calls) < REPEATS or len(calls) - len({call.tool for call in calls}) < REPEATS - 1:
         return
     uses = Counter(call.tool for call in calls)
-    if max(uses.values()) < REPEATS or sheet.blocked("repeated_call"):
+    if max(uses.values()) < REPEATS or card.is_disabled("repeated_call"):
         return
     history: dict[Hashable, list[Hashable | None]] = {}
     for at, call in enumerate(calls):
@@ -97,10 +98,10 @@ def repeated_call(sheet: Sheet) -> None:
         if len(outcomes) < REPEATS or len(latest - {None}) > 1:
             continue
         if None in latest or (call.args is None and call.malformed_args is None):
-            sheet.cannot_tell("repeated_call", at, f"The arguments or results of {call.tool} are not recorded.")
+            card.add_undecided("repeated_call", at, f"The arguments or results of {call.tool} are not recorded.")
         else:
             message = f"{call.tool} was called {len(outcomes)} times with the same arguments"
-            sheet.find("repeated_call", at, f"{message}, and its result is not changing.")
+            card.add_finding("repeated_call", at, f"{message}, and its result is not changing.")
 
 
 def _outcome(call: Call) -> Hashable | None:
@@ -109,29 +110,29 @@ def _outcome(call: Call) -> Hashable | None:
     return call.error, canonical(call.result)
 
 
-def run_failed(sheet: Sheet) -> None:
-    if sheet.run.error is not None:
-        sheet.find("run_failed", None, f"The run ended in an error{_cause(sheet, sheet.run.error)}")
+def run_failed(card: Scorecard) -> None:
+    if card.run.error is not None:
+        card.add_finding("run_failed", None, f"The run ended in an error{_cause(card, card.run.error)}")
     else:
-        sheet.blocked("run_failed")
+        card.is_disabled("run_failed")
 
 
-def tool_error(sheet: Sheet) -> None:
-    if sheet.run.calls:
-        sheet.blocked("tool_error")  # A failure that shows is a failure, whatever else is hidden.
-    for at, call in enumerate(sheet.run.calls):
-        if call.status == "error" and at not in sheet.explained:
-            sheet.find("tool_error", at, f"{call.tool} failed{_cause(sheet, call.error or call.result)}")
+def tool_error(card: Scorecard) -> None:
+    if card.run.calls:
+        card.is_disabled("tool_error")  # A failure that shows is a failure, whatever else is hidden.
+    for at, call in enumerate(card.run.calls):
+        if call.status == "error" and at not in card.explained:
+            card.add_finding("tool_error", at, f"{call.tool} failed{_cause(card, call.error or call.result)}")
 
 
-def _cause(sheet: Sheet, cause: Json) -> str:
+def _cause(card: Scorecard, cause: Json) -> str:
     if not cause:
         return "."
-    return f": {sheet.quote.text(cause) if isinstance(cause, str) else sheet.quote.value(cause)}"
+    return f": {card.quote.text(cause) if isinstance(cause, str) else card.quote.value(cause)}"
 
 
 # In the order that they run: tool_error reports only the failures that the first two leave unexplained.
-BUILT_IN: dict[str, tuple[Callable[[Sheet], None], Severity]] = {
+BUILT_IN: dict[str, tuple[Callable[[Scorecard], None], Severity]] = {
     "unknown_tool": (unknown_tool, "flag"),
     "invalid_arguments": (invalid_arguments, "flag"),
     "repeated_call": (repeated_call, "flag"),
@@ -139,3 +140,14 @@ BUILT_IN: dict[str, tuple[Callable[[Sheet], None], Severity]] = {
     "tool_error": (tool_error, "note"),
     "ungrounded_argument": (ungrounded_argument, "note"),
 }
+_USUAL_LEVELS: dict[str, Level] = {name: severity for name, (_, severity) in BUILT_IN.items()}
+_USUAL_LEVELS["reference"] = "flag"
+_MILDEST_FIRST = ("off", "note", "flag")
+
+
+def levels_of(rubrics: Sequence[Rubric]) -> dict[str, Level]:
+    """The severity of each built-in check. Where rubrics disagree about a check, the strictest wins."""
+    stated = [item for rubric in rubrics for item in rubric.checks.items()]
+    if not stated:
+        return _USUAL_LEVELS
+    return _USUAL_LEVELS | dict(sorted(stated, key=lambda item: _MILDEST_FIRST.index(item[1])))

@@ -8,7 +8,7 @@ from functools import lru_cache
 import msgspec
 
 from monitor.rubric.placeholders import StandsFor
-from monitor.scoring.sheet import Sheet
+from monitor.scoring.scorecard import Scorecard
 from monitor.scoring.values import Place, spell
 from monitor.trajectory import Call, Json, Message, Trajectory
 
@@ -29,9 +29,9 @@ _PLACEHOLDER = re.compile(rb"<[a-z]{1,20}:[0-9a-f]{10}>")
 _HASHING_COST = 4096  # Of trying one placeholder, in bytes searched.
 
 
-def ungrounded_argument(sheet: Sheet) -> None:
-    run = sheet.run
-    if not run.calls or sheet.blocked(CHECK):
+def ungrounded_argument(card: Scorecard) -> None:
+    run = card.run
+    if not run.calls or card.is_disabled(CHECK):
         return
     seen = _Seen(run)
     settled: set[str] = set()  # Each identifier is looked up, and reported, once.
@@ -44,13 +44,13 @@ def ungrounded_argument(sheet: Sheet) -> None:
             if text in settled:
                 continue
             settled.add(text)
-            if seen.has(text) or seen.has_redacted(text, sheet.stands_for):
+            if seen.has(text) or seen.has_redacted(text, card.stands_for):
                 continue
             if seen.blind:
-                sheet.cannot_tell(CHECK, at, seen.blind)
+                card.add_undecided(CHECK, at, seen.blind)
                 break
-            quoted = f"{spell(place)} = {sheet.quote.value(identifier, place)}"
-            sheet.find(CHECK, at, f"{item.tool} was given {quoted}, which is nowhere in what the agent had seen.")
+            quoted = f"{spell(place)} = {card.quote.value(identifier, place)}"
+            card.add_finding(CHECK, at, f"{item.tool} was given {quoted}, which is nowhere in what the agent had seen.")
         seen.add_call(item)
 
 

@@ -11,7 +11,7 @@ from monitor.rubric.condition import Condition
 from monitor.rubric.placeholders import is_redacted, redacted_texts
 from monitor.rubric.records import Rule
 from monitor.scoring.facts import Facts, Size, Values
-from monitor.scoring.sheet import Sheet
+from monitor.scoring.scorecard import Scorecard
 from monitor.scoring.values import ABSENT, canonical, is_whole
 from monitor.trajectory import Call, Json
 
@@ -35,34 +35,34 @@ _NOT_RECORDED = {
 }
 
 
-def apply_rules(sheet: Sheet, rules: Sequence[Rule], *, only_call: int | None = None) -> None:
+def apply_rules(card: Scorecard, rules: Sequence[Rule], *, only_call: int | None = None) -> None:
     """With `only_call`, the run is still going: that call is judged, and nothing that needs the run's end."""
-    facts = Facts(sheet.run)
+    facts = Facts(card.run)
     for rule in rules:
         subjects = facts.tools(rule.forbid or rule.call)
         if rule.forbid:
-            for at, call in enumerate(sheet.run.calls):
+            for at, call in enumerate(card.run.calls):
                 if call.tool in subjects and only_call in (None, at):
-                    _find(sheet, rule, at, "is forbidden")
+                    _find(card, rule, at, "is forbidden")
         elif only_call is not None:
-            if sheet.run.calls[only_call].tool in subjects:
-                _Enforcer(sheet, facts, rule, subjects, only_call).enforce()
+            if card.run.calls[only_call].tool in subjects:
+                _Enforcer(card, facts, rule, subjects, only_call).enforce()
         elif subjects or not rule.call:
-            _Enforcer(sheet, facts, rule, subjects, None).enforce()
-        if sheet.run.hides_calls and (rule.call or rule.forbid) and only_call is None:
-            sheet.cannot_tell(rule.name, None, "The run may have made calls that are not recorded.")
+            _Enforcer(card, facts, rule, subjects, None).enforce()
+        if card.run.hides_calls and (rule.call or rule.forbid) and only_call is None:
+            card.add_undecided(rule.name, None, "The run may have made calls that are not recorded.")
 
 
-def _find(sheet: Sheet, rule: Rule, at: int | None, problem: str) -> None:
-    message = f"{'The run' if at is None else sheet.run.calls[at].tool} {problem}."
-    sheet.find(rule.name, at, f"{rule.message} ({message})" if rule.message else message, rule.severity)
+def _find(card: Scorecard, rule: Rule, at: int | None, problem: str) -> None:
+    message = f"{'The run' if at is None else card.run.calls[at].tool} {problem}."
+    card.add_finding(rule.name, at, f"{rule.message} ({message})" if rule.message else message, rule.finding_severity)
 
 
 class _Enforcer:
     """Walks one rule through one run, remembering only what the rule asks about."""
 
-    def __init__(self, sheet: Sheet, facts: Facts, rule: Rule, subjects: set[str], only_call: int | None) -> None:
-        self._sheet, self._facts, self._rule, self._subjects, self._only_call = sheet, facts, rule, subjects, only_call
+    def __init__(self, card: Scorecard, facts: Facts, rule: Rule, subjects: set[str], only_call: int | None) -> None:
+        self._card, self._facts, self._rule, self._subjects, self._only_call = card, facts, rule, subjects, only_call
         self._required = facts.tools(rule.requires)
         self._reads = rule.condition.variables if rule.condition else frozenset()
         self._priors: dict[Hashable, Call] = {}  # By the values of `same`, as are the next three.
@@ -105,7 +105,7 @@ class _Enforcer:
     @cached_property
     def _redacted_values(self) -> list[str]:
         """The values of `same` that the run holds in redacted form, as it does those of remembered turns."""
-        if self._sheet.stands_for is None:
+        if self._card.stands_for is None:
             return []
         calls = (*self._facts.run.context.calls, *self._facts.run.calls)
         return sorted(set(redacted_texts([_at(call.args, [key]) for call in calls for key in self._rule.same])))
@@ -115,7 +115,7 @@ class _Enforcer:
             return {key: self._as_redacted(item) for key, item in value.items()}
         if isinstance(value, list):
             return [self._as_redacted(item) for item in value]
-        if type(value) not in (str, int, float) or (stands_for := self._sheet.stands_for) is None:
+        if type(value) not in (str, int, float) or (stands_for := self._card.stands_for) is None:
             return value
         self._budget.spend(len(self._redacted_values) * _HASHING_COST)
         return next((text for text in self._redacted_values if stands_for(text, str(value))), value)
@@ -152,19 +152,19 @@ class _Enforcer:
         for demand in (self._requires, self._at_most, self._must, self._then):
             try:
                 if problem := demand(at, call, same):
-                    _find(self._sheet, self._rule, at, problem)
+                    _find(self._card, self._rule, at, problem)
                     return
             except Unanswered as reason:
                 doubt = doubt or str(reason)
         if doubt:
-            self._sheet.cannot_tell(self._rule.name, at, f"The rule cannot be checked for {call.tool}: {doubt}.")
+            self._card.add_undecided(self._rule.name, at, f"The rule cannot be checked for {call.tool}: {doubt}.")
 
     def _judge_run(self) -> None:
         try:
             if problem := self._must(None, None, ()):
-                _find(self._sheet, self._rule, None, problem)
+                _find(self._card, self._rule, None, problem)
         except Unanswered as reason:
-            self._sheet.cannot_tell(self._rule.name, None, f"The rule cannot be checked for this run: {reason}.")
+            self._card.add_undecided(self._rule.name, None, f"The rule cannot be checked for this run: {reason}.")
 
     def _requires(self, at: int, call: Call, same: Hashable) -> str | None:
         # A condition on `prior` is about that call's content; whether it was made is for a rule of its own.
@@ -228,7 +228,7 @@ class _Enforcer:
             raise Unanswered(f"a value is nested more than {DEEPEST_VALUE} deep")
         if condition.loop_depth and size.longest > LONGEST_LIST:
             raise Unanswered(f"a list has more than {LONGEST_LIST:,} items")
-        work, stands_for = size.values + condition.work(size.longest), self._sheet.stands_for
+        work, stands_for = size.values + condition.work(size.longest), self._card.stands_for
         try:
             holds = condition.holds(values, self._budget, work, redacted=size.redacted, stands_for=stands_for)
         except Unanswered:
@@ -253,7 +253,7 @@ class _Enforcer:
             if isinstance(value, datetime):
                 yield f"now = {value.isoformat(timespec='seconds')}"
             elif value is not ABSENT and path != ("run", "calls"):
-                yield f"{'.'.join(path)} = {self._sheet.quote.value(value, path)}"
+                yield f"{'.'.join(path)} = {self._card.quote.value(value, path)}"
 
     def _values(self, at: int | None, call: Call | None, same: Hashable) -> tuple[dict[str, Json], Size]:
         """The variables that the condition reads, for a call or for the run's end. Unknown ones are left out."""
@@ -278,7 +278,7 @@ class _Enforcer:
     def _with_same(self, call: Call) -> str:
         if call.args is None:
             return ""
-        pairs = [f"{key} = {self._sheet.quote.value(_at(call.args, [key]), (key,))}" for key in self._rule.same]
+        pairs = [f"{key} = {self._card.quote.value(_at(call.args, [key]), (key,))}" for key in self._rule.same]
         return f" with {', '.join(pairs)}" if pairs else ""
 
 

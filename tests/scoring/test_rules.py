@@ -204,3 +204,10 @@ def test_rules_give_the_outcome_of_a_run_with_no_reference():
     assert outcome(held_to(FIRST, REFUND, context=NO_HISTORY)) is None
     assert outcome(held_to(f"{FIRST}, severity: note", REFUND)) is True
     assert outcome(held_to(FIRST, REFUND, success=True)) is True
+
+
+def test_a_rule_that_pages_gives_a_finding_that_flags():
+    team = rubric("owner: '@dba'\nrules: [{name: no-drop, forbid: drop_table, severity: page}]")
+    scored = score(run(call("drop_table")), [team])
+    assert (team.owner, team.rules[0].severity) == ("@dba", "page")
+    assert (scored.findings[0].severity, scored.flagged) == ("flag", True)

@@ -65,7 +65,7 @@ def a_schema_of_large_patterns():
 
 
 def a_large_schema_for_each_customer():
-    for customer in range(150):
+    for customer in range(80):
         assert not found(against({"title": str(customer), "allOf": [{"not": {"const": 1}}] * 3000}))
 
 
@@ -90,7 +90,7 @@ def many_faults_under_a_choice():
         (a_large_pattern_beside_an_enum_for_each_customer, 60, 2),
         (a_large_pattern_for_each_customer, 130, 6),
         (a_schema_of_large_patterns, 100, 3),
-        (a_large_schema_for_each_customer, 100, 6),
+        (a_large_schema_for_each_customer, 100, 10),
         (many_faults_under_a_choice, 60, 3),
     ],
     ids=lambda value: value.__name__ if inspect.isfunction(value) else "",

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from monitor.dialects import Reading
+from monitor.dialects import Reading, shapes
 from monitor.rebuild import transcript
 from monitor.trajectory import Context, Gap, Json
 
@@ -11,7 +11,7 @@ _GROUNDING = ("ungrounded_argument",)
 
 def context(earlier: list[Json], *, complete: bool) -> Json:
     """Messages that the agent was given, so that their calls are known but not counted as its own."""
-    messages, calls = transcript(earlier, Reading())
+    messages, calls = transcript((item for message in earlier for item in shapes.read(message)), Reading())
     return msgspec.to_builtins(Context(messages=messages, calls=calls, complete=complete))
 
 

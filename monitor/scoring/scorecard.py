@@ -1,4 +1,4 @@
-"""The sheet on which the checks and rules of one run write their answers."""
+"""Collects the findings and the undecided answers of the checks and rules on one run."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -10,7 +10,7 @@ from monitor.trajectory import Finding, Gap, Trajectory, Undecided
 
 
 @dataclass(slots=True)
-class Sheet:
+class Scorecard:
     run: Trajectory
     levels: Mapping[str, Level]  # Of the built-in checks.
     quote: Quoter
@@ -20,17 +20,17 @@ class Sheet:
     gaps: list[Gap] = field(default_factory=list)
     explained: set[int] = field(default_factory=set)  # Calls whose failure a finding already accounts for.
 
-    def find(self, check: str, call: int | None, message: str, level: Level | None = None) -> None:
+    def add_finding(self, check: str, call: int | None, message: str, level: Level | None = None) -> None:
         level = level or self.levels[check]
         if level != "off":
             self.findings.append(Finding(check=check, call=call, severity=level, message=message))
 
-    def cannot_tell(self, check: str, call: int | None, reason: str) -> None:
+    def add_undecided(self, check: str, call: int | None, reason: str) -> None:
         self.undecided.append(Undecided(check=check, call=call, reason=reason))
 
-    def blocked(self, check: str) -> bool:
+    def is_disabled(self, check: str) -> bool:
         """Whether a gap disables this check, which is then noted as undecided for the whole run."""
         gap = self.run.disables(check) if self.run.gaps else None
         if gap:
-            self.cannot_tell(check, None, gap.message)
+            self.add_undecided(check, None, gap.message)
         return gap is not None

@@ -1,0 +1,1 @@
+"""Drafts rules from an agent's runs and instructions, and tries each on runs that it was not written from."""

@@ -1,0 +1,109 @@
+"""A drafted rule or criterion, and the rubric file that offers drafts to a person."""
+
+import glob
+import io
+import re
+import textwrap
+from collections.abc import Iterator, Sequence
+
+from msgspec import structs
+from ruamel.yaml import YAML
+from ruamel.yaml.comments import CommentedSeq
+from ruamel.yaml.scalarstring import FoldedScalarString
+
+from monitor.drafting.trial import Source, Tally
+from monitor.rubric import Criterion, Rule
+from monitor.trajectory import Json, Record
+
+_WIDTH = 110
+_WORDS: dict[Source, tuple[str, str]] = {
+    "decisions": ("confirmed by a person", "dismissed"),
+    "verdicts": ("failed by the judge", "passed"),
+    "feedback": ("with bad feedback", "with good"),
+    "outcomes": ("failed", "succeeded"),
+}
+
+
+class Draft(Record):
+    item: Rule | Criterion
+    basis: str  # Where it comes from: the sentence that it quotes, or how often it held.
+    trial: Tally | None = None  # On runs that it was not written from.
+
+
+def as_name(text: str) -> str:
+    """Any text as the name of a rule or a rubric, with room for a number after it."""
+    return "-".join(re.findall(r"[^\W_]+", text))[:60].rstrip("-") or "rule"
+
+
+def exact(*names: str) -> tuple[str, ...]:
+    """Patterns that each match one name alone."""
+    return tuple(map(glob.escape, names))
+
+
+def with_distinct_names(drafts: Sequence[Draft]) -> list[Draft]:
+    taken: set[str] = set()
+    renamed = []
+    for draft in drafts:
+        name, number = draft.item.name, 1
+        while name in taken:
+            number += 1
+            name = f"{draft.item.name[:60]}-{number}"
+        taken.add(name)
+        renamed.append(structs.replace(draft, item=structs.replace(draft.item, name=name)))
+    return renamed
+
+
+def to_yaml(agent: str, drafts: Sequence[Draft], remarks: Sequence[str] = ()) -> str:
+    """A rubric that loads as it is. Each draft stands under a comment, and the remarks at the top."""
+    head = {"name": f"{as_name(agent)[:58]}-draft", "applies_to": {"agent": glob.escape(agent)}}
+    text = "".join(_comment(remark, "") for remark in remarks) + _dump(head)
+    for section, kind in (("rules", Rule), ("criteria", Criterion)):
+        if entries := [_entry(draft) for draft in drafts if isinstance(draft.item, kind)]:
+            text += f"\n{section}:\n" + "\n".join(entries)
+    return text
+
+
+def _entry(draft: Draft) -> str:
+    comments = [draft.basis, *(_describe(draft.trial) if draft.trial else ())]
+    keys = {
+        field.name: _styled(value)
+        for field in sorted(structs.fields(draft.item), key=lambda field: field.name not in ("name", "message"))
+        if (value := getattr(draft.item, field.name)) != field.default
+    }
+    return "".join(_comment(comment, "  ") for comment in comments) + textwrap.indent(_dump([keys]), "  ")
+
+
+def _describe(tally: Tally) -> Iterator[str]:
+    if not tally.applied:
+        yield "Untried: it applied to none of the held-out runs."
+        return
+    yield f"Held-out runs: applied to {tally.applied:,}, fired on {tally.fired:,}, undecided on {tally.undecided:,}."
+    opinions = [
+        f"{agreement.bad:,} {bad}, {agreement.good:,} {good}"
+        for source, (bad, good) in _WORDS.items()
+        if (agreement := tally.agreement.get(source))
+    ]
+    if tally.fired:
+        yield f"Where it fired: {'; '.join(opinions) or 'no run has a decision, a verdict or feedback'}."
+
+
+def _styled(value: Json) -> Json:
+    if isinstance(value, tuple):
+        names = CommentedSeq(value)
+        names.fa.set_flow_style()
+        return value[0] if len(value) == 1 else names
+    is_long = isinstance(value, str) and len(value) > _WIDTH - 20 and value.isprintable()
+    return FoldedScalarString(value) if is_long else value
+
+
+def _dump(value: Json) -> str:
+    yaml, text = YAML(), io.StringIO()
+    yaml.width = _WIDTH
+    yaml.dump(value, text)
+    return text.getvalue()
+
+
+def _comment(text: str, indent: str) -> str:
+    """Text from a trace or a model can neither end the comment nor reach the terminal as a control code."""
+    printable = "".join(character if character.isprintable() else " " for character in text)
+    return "".join(f"{indent}# {line}\n" for line in textwrap.wrap(printable, _WIDTH))
