@@ -83,7 +83,9 @@ def own_findings(scored: Trajectory, rubric: Rubric) -> list[Finding]:
     return [finding for finding in scored.findings if finding.check in names]
 
 
-def _check(run: Trajectory, rubrics: Sequence[Rubric], redact: Redact | None, stands_for: StandsFor | None) -> Scorecard:
+def _check(
+    run: Trajectory, rubrics: Sequence[Rubric], redact: Redact | None, stands_for: StandsFor | None
+) -> Scorecard:
     card = Scorecard(run, levels_of(rubrics), Quoter(redact), stands_for)
     for name, (check, _) in BUILT_IN.items():
         if card.levels[name] != "off":
