@@ -1,6 +1,6 @@
 """False episodes, delays and cost of the drift detector, on streams resampled from recorded runs.
 
-    python -m bench.drift [FOLDER] [--only delays|false|young|more|cost] [--scale 0.25] [--seed N]
+    python -m bench.drift [FOLDER] [--only delays|false|young|more|requests|cost] [--scale 0.25] [--seed N]
 
 FOLDER holds the recorded runs, and defaults to ../shared/runs. docs/drift.md explains each table.
 """
@@ -25,9 +25,10 @@ from bench.workload import Workload
 from monitor import files
 from monitor.dialects import Reading
 from monitor.drift.detector import Detector
-from monitor.drift.features import observe
+from monitor.drift.live.ledger import pack, unpack
 from monitor.drift.live.queue import FOLD_SECONDS, DriftQueue
 from monitor.drift.live.store import DriftStore
+from monitor.drift.observation import observe
 from monitor.drift.state import Agent
 from monitor.scoring import score
 from monitor.store.database import Database
@@ -256,6 +257,82 @@ def more(sets, streams, seed):
         row(name, f"`{tool}` ({usage(healthy)[tool]:.0%})", f"{share:.0%}", baseline, f"{median(waits):.0f}", unseen)
 
 
+# Wordings: each returns, for the baseline and for the later runs, pairs of a run and a run that lends it its request.
+
+
+def same_wording(trials, rng):
+    pairs = [(run, run) for run in trials]
+    return pairs, pairs
+
+
+def unseen_wording(trials, rng):
+    """The agent behaves as in any trial of the task. Half of the trials lend their words to each side."""
+    lenders, half = rng.sample(trials, len(trials)), len(trials) // 2
+    return tuple(
+        [(run, rng.choice(side)) for run in trials for _ in range(4)] for side in (lenders[:half], lenders[half:])
+    )
+
+
+def requests(sets, streams, seed):
+    print(
+        f"Streams of 5,000 runs that alarm, and the delay for a tool dropped from 30% of its runs; {streams} streams\n"
+    )
+    table(
+        "set",
+        "later requests",
+        "steady",
+        "30% of tasks x4",
+        "of those, show a shift",
+        "`cancel_reservation`: median",
+        "unseen",
+    )
+    for name, (wording, messages) in product(
+        TAU[:2], ((same_wording, None), (unseen_wording, None), (unseen_wording, 1))
+    ):
+        runs = [replace(run, user_messages=run.user_messages[:messages]) for run in sets[name]]
+        healthy, faulty = observed(runs), observed(dropped(runs, "cancel_reservation", None)[2])
+        tasks = defaultdict(list)
+        for place, run in enumerate(runs):
+            tasks[run.task].append(place)
+        calm, shifted, shown, waits = [], [], [], []
+        for stream in range(streams):
+            rng = random.Random(f"{seed} requests {name} {stream}")
+            sides = [wording(trials, rng) for trials in tasks.values()]
+            commoner = set(rng.sample(range(len(sides)), round(0.3 * len(sides))))
+
+            def draw(count, side, *, factor=1, faults=0):
+                weights = [factor if task in commoner else 1 for task in range(len(sides))]  # noqa: B023
+                for task in rng.choices(sides, weights, k=count):  # noqa: B023
+                    run, lender = rng.choice(task[side])  # noqa: B023
+                    yield replace((faulty if rng.random() < faults else healthy)[run], words=healthy[lender].words)  # noqa: B023
+
+            state = pack(seeded(list(draw(BASELINE, 0))).agent)
+            calm.append(first_episode(state, draw(5000, 1))[0])
+            wait, detector = first_episode(state, draw(5000, 1, factor=4))
+            shifted.append(wait), shown.append(bool(detector.agent.shifts.shifts))
+            waits.append(first_episode(state, draw(5000, 1, faults=0.3))[0])
+        label = wording.__name__.replace("_", " ") + (", first message only" if messages else "")
+        alarmed = [f"{streams - found.count(math.inf)} of {streams}" for found in (calm, shifted)]
+        row(
+            name,
+            label,
+            *alarmed,
+            f"{mean(shown):.0%}",
+            f"{median(waits):.0f}",
+            f"{waits.count(math.inf) / streams:.0%}",
+        )
+
+
+def first_episode(state, runs):
+    """How many runs it takes to open one, and the detector."""
+    detector = Detector(unpack(state))
+    for number, run in enumerate(runs, 1):
+        detector.add(run, 0)
+        if detector.changed:
+            return number, detector
+    return math.inf, detector
+
+
 def cost(sets, folds, seed):
     """Observing, queueing and folding through a real Redis. A fold reads and writes the agent's whole state."""
     bodies = [Workload().request(number) for number in range(4)]
@@ -313,6 +390,7 @@ def main():
         "false": (false_episodes, 5),
         "young": (young, 5),
         "more": (more, 30),
+        "requests": (requests, 40),
         "cost": (cost, 10),
     }
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)

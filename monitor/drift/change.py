@@ -1,148 +1,183 @@
-"""Turns an alarm into an account of what changed, and keeps the account until the change is over."""
+"""Turns a confirmed alarm into an episode, and keeps the episode up to date until the change is over."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from hashlib import blake2b
 
 from msgspec import Struct, structs
 
+from monitor.drift import wording
 from monitor.drift.baseline import Baseline
 from monitor.drift.cusum import THRESHOLD
-from monitor.drift.episode import Announcement, Episode, Point
-from monitor.drift.features import KINDS, RUN, Counts, Feature, Observation, Signal, share, total
-from monitor.drift.rates import log_ratio, percent, surprise
-from monitor.trajectory import Record, timestamp
+from monitor.drift.episode import Episode, Point, severity
+from monitor.drift.features import KINDS, RUN, Feature, follows_from, share, topic
+from monitor.drift.observation import Observation
+from monitor.drift.rates import log_ratio, shifted, surprise
+from monitor.drift.window import CONFIRMED, Bucket, Window, Windows, suffixes
+from monitor.trajectory import timestamp
 
-_EXAMPLES, _OTHERS, _MOST_POINTS = 5, 5, 120
+_EXAMPLES, _OTHERS, _MOST_JOINED, _MOST_POINTS = 5, 5, 20, 120
 _QUICKEST_RECOVERY_BUCKETS, _RECOVERY_BUCKETS = 8, 36
-_OTHERS_EVERY_RUNS = 250
-
-
-class Bucket(Record, array_like=True):
-    first_run: str
-    began: float
-    ended: float
-    counts: Counts
+_OTHERS_EVERY_BUCKETS = 10
+_SAME_START_BUCKETS = 4
+_PERSUASIVE_ODDS = 1.8
+# An episode never takes in a graver change, which would then go without its own alert and be accepted with it.
+_GRAVITY = {"faults": 2, "path": 1, "arguments": 1, "values": 1, "latency": 0, "tokens": 0, None: 0}
 
 
 class Change(Struct):
-    """An open episode, with what it takes to follow it."""
+    """An open episode, with what it takes to follow it. This is a stored format: add fields with defaults only."""
 
     episode: Episode
     lead: str
-    shares: dict[str, tuple[int, int]]  # Since it began, of the lead and of the feature that raised the alarm.
+    shares: dict[str, tuple[int, int]]  # Hits and runs since it began, of the features that must recover.
     buckets: int
+    joined: list[str] = []  # Other changes that began with it. The episode shows them all.
+    phrase: str = ""  # The lead, in words.
+    witness: str = ""  # The feature that best picks out the runs that changed, to serve as examples.
 
-    def extend(self, baseline: Baseline, recent: Sequence[Bucket], runs: Sequence[Observation]) -> None:
-        """Takes in the newest of the recent buckets, which holds these runs."""
-        self.count(recent[-1:], 1)
-        episode = self.episode
-        series = _thinned((*episode.series, _point(self.lead, recent[-1], began=True)))
-        examples = _examples(self.lead, runs, having=episode.after > episode.before, known=episode.examples_after)
-        self.episode = structs.replace(episode, series=series, examples_after=examples)
-        if self.episode.runs % _OTHERS_EVERY_RUNS == 0:
-            counts = total(bucket.counts for bucket in recent[-self.buckets :])
-            self.episode = structs.replace(self.episode, others=_others(self.lead, baseline, counts))
+    def covers(self, feature: str) -> bool:
+        return any(follows_from(feature, shown) for shown in (self.lead, *self.joined))
 
-    def recover(self, baseline: Baseline, recent: Sequence[Bucket]) -> bool:
+    def join(self, feature: str, window: Window, windows: Windows) -> bool:
+        """Takes in another change if it is as old as this one, and no graver. `window` holds its runs."""
+        as_old = len(window.buckets) >= len(windows.last(self.buckets).buckets) - _SAME_START_BUCKETS
+        if not as_old or _gravity(feature) > _gravity(self.lead) or len(self.joined) >= _MOST_JOINED:
+            return False
+        self.joined.append(feature)
+        self._list_others(windows.last(self.buckets))
+        return True
+
+    def extend(self, windows: Windows, runs: Sequence[Observation]) -> None:
+        """Takes in the latest bucket, which holds these runs."""
+        latest = windows.last(1)
+        self._count(latest.buckets, 1)
+        series = _thinned((*self.episode.series, _point(self.lead, latest.buckets[0], began=True)))
+        self.episode = structs.replace(self.episode, series=series)
+        self._add_examples(latest.baseline, runs)
+        if self.buckets % _OTHERS_EVERY_BUCKETS == 0:
+            self._list_others(windows.last(self.buckets))
+
+    def recover(self, windows: Windows) -> bool:
         """True if behaviour is back to normal. The episode then stops counting the runs since it came back."""
-        own = recent[-min(self.buckets - 1, _RECOVERY_BUCKETS) :]
-        normal = [_normal_buckets(feature, baseline, own, *counted) for feature, counted in self.shares.items()]
+        own = windows.last(min(self.buckets - 1, _RECOVERY_BUCKETS))
+        normal = [_normal_buckets(feature, own, *counted) for feature, counted in self.shares.items()]
         if all(normal):
-            self.count(own[-min(normal) :], -1)
+            self._count(own.buckets[-min(normal) :], -1)
         return all(normal)
 
-    def count(self, buckets: Sequence[Bucket], sign: int) -> None:
+    def _count(self, buckets: Sequence[Bucket], sign: int) -> None:
         for feature, (hits, runs) in self.shares.items():
             more_hits, more_runs = share(feature, *(bucket.counts for bucket in buckets))
             self.shares[feature] = hits + sign * more_hits, runs + sign * more_runs
         self.buckets += sign * len(buckets)
         episode, (hits, runs) = self.episode, self.shares[self.lead]
         after = hits / runs if runs else episode.after
-        who = " ".join(filter(None, (episode.agent, episode.version, episode.model and f"on {episode.model}")))
+        sentence = wording.sentence(self.lead, self.phrase or episode.behaviour, episode.before, after)
         self.episode = structs.replace(
             episode,
             after=after,
-            runs=episode.runs + sign * sum(bucket.counts[RUN] for bucket in buckets),
-            summary=f"{who} {_sentence(self.lead, episode.before, after)}",
+            runs=episode.runs + sign * sum(bucket.counts.get(RUN, 0) for bucket in buckets),
+            summary=f"{episode.subject} {sentence}",
         )
 
+    def _add_examples(self, baseline: Baseline, runs: Sequence[Observation]) -> None:
+        if len(known := self.episode.examples_after) < _EXAMPLES:
+            rose = self.episode.after > self.episode.before
+            found = _examples(self.witness or self.lead, baseline, runs, having=rose)
+            self.episode = structs.replace(self.episode, examples_after=(*dict.fromkeys((*known, *found)),)[:_EXAMPLES])
 
-class Alarm:
-    """A feature whose evidence has passed the threshold in the last of the recent buckets, and what came with it."""
+    def _list_others(self, window: Window) -> None:
+        """Every change that has joined, then the clearest side effect for each signal and tool."""
+        claims, baseline = _claims(window), window.baseline
+        effects = [key for key in sorted(claims, key=lambda key: -claims[key]) if claims[key] > CONFIRMED]
+        shown = {_heading(key): key for key in (self.lead, *self.joined)}
+        listed = list(self.joined)
+        for key in filter(self.covers, effects):
+            if (
+                len(listed) < _OTHERS
+                and shown.setdefault(_heading(key), key) == key
+                and key not in (self.lead, *listed)
+            ):
+                listed.append(key)
+        others = tuple(
+            wording.sentence(key, wording.phrase(key, baseline, window.counts), baseline.rate(key), hits / runs)
+            for key, (hits, runs) in zip(listed, map(window.share, listed), strict=True)
+            if runs
+        )
+        self.episode = structs.replace(self.episode, others=others)
 
-    def __init__(self, trigger: str, baseline: Baseline, recent: Sequence[Bucket]) -> None:
-        normal = baseline.bounds(trigger)
-        length = max(_suffixes(trigger, recent), key=lambda suffix: surprise(suffix[1], suffix[2], *normal))[0]
-        self.trigger, self.baseline = trigger, baseline
-        self.before, self.since = recent[:-length], recent[-length:]
-        self.counts = total(bucket.counts for bucket in self.since)
-        claims = self._claims = _claims(baseline, self.counts)
-        self.lead = max(claims, key=lambda feature: (claims[feature], len(feature), feature), default=trigger)
 
-    def exceeds(self, announcement: Announcement) -> bool:
-        """True if something has clearly changed that was not announced. That then leads."""
-        rest = [
-            feature for feature, claim in self._claims.items() if claim > THRESHOLD and not announcement.covers(feature)
-        ]
-        if rest:
-            self.trigger = self.lead = max(rest, key=self._claims.__getitem__)
-        return bool(rest) or not announcement.covers(self.lead)
-
-
-def explain(
-    alarm: Alarm,
+def begin(
+    trigger: str,
+    window: Window,
     *,
+    eligible: Callable[[str], bool],
     runs: Sequence[Observation],
     model: str | None,
-    earlier: Sequence[Bucket],
+    past: Sequence[Bucket],
     samples: Sequence[Observation],
 ) -> Change:
-    """`runs` are the last bucket's, `earlier` is another version's past, and `samples` may show the old behaviour."""
-    lead, baseline, counts, since = alarm.lead, alarm.baseline, alarm.counts, alarm.since
-    feature, (hits, among) = Feature.of(lead), share(lead, counts)
-    kind, rose, run = KINDS[feature.kind], hits > among * baseline.rate(lead), runs[-1]
-    own_start = (alarm.before or since)[0].ended
-    past = [*(bucket for bucket in earlier if bucket.ended <= own_start), *alarm.before][-_RECOVERY_BUCKETS:]
+    """An episode for the runs in `window`, of which `runs` are the last, made of the `eligible` changes in them.
+
+    `past` holds the buckets before the change, and `samples` some runs from then.
+    """
+    baseline, since, run = window.baseline, window.buckets, runs[-1]
+    claims = {key: claim for key, claim in _claims(window).items() if eligible(key)}
+    ranked = sorted(claims, key=lambda key: (claims[key], len(key), key), reverse=True)
+    lead = next((key for key in ranked if _gravity(key) >= _gravity(trigger)), trigger)
+    feature, (hits, among) = Feature.of(lead), window.share(lead)
+    kind, rose = KINDS[feature.kind], hits > among * baseline.rate(lead)
+    witness = lead if rose else _witness(lead, window)
     episode = Episode(
-        id=blake2b(repr((run.agent, run.version, model, run.id, since[-1].ended)).encode(), digest_size=8).hexdigest(),
+        id=blake2b(
+            repr((*run.subject, run.version, model, lead, run.id, since[-1].ended)).encode(), digest_size=8
+        ).hexdigest(),
         agent=run.agent,
+        environment=run.environment,
         version=run.version,
         model=model,
         tool=feature.tool,
         signal=kind.signal,
+        severity=severity(kind.signal, run.environment),
         behaviour=feature.fill(kind.behaviour),
         among=feature.fill(kind.population),
         before=baseline.rate(lead),
         first_run=since[0].first_run,
         began=timestamp(since[0].began),
         detected=timestamp(since[-1].ended),
-        others=_others(lead, baseline, counts),
-        examples_before=_examples(lead, samples, having=not rose),
-        examples_after=_examples(lead, runs, having=rose),
+        examples_before=_examples(witness, baseline, samples, having=not rose)[:_EXAMPLES]
+        or _examples(lead, baseline, samples, having=not rose)[:_EXAMPLES],
         series=(
-            *(_point(lead, part, began=False) for part in past),
+            *(_point(lead, part, began=False) for part in past[-_RECOVERY_BUCKETS:]),
             *(_point(lead, part, began=True) for part in since),
         ),
     )
-    change = Change(episode, lead, {lead: (0, 0), alarm.trigger: (0, 0)}, buckets=0)
-    change.count(since, 1)
+    phrase = wording.phrase(lead, baseline, window.counts)
+    change = Change(episode, lead, {lead: (0, 0), trigger: (0, 0)}, buckets=0, phrase=phrase, witness=witness)
+    for key in (*(key for key in ranked if claims[key] > CONFIRMED), trigger):
+        if not change.covers(key) and _gravity(key) <= _gravity(lead) and len(change.joined) < _MOST_JOINED:
+            change.joined.append(key)
+    change._count(since, 1)
+    change._add_examples(baseline, runs)
+    change._list_others(window)
     return change
 
 
-def _suffixes(feature: str, buckets: Sequence[Bucket]) -> Iterator[tuple[int, int, int]]:
-    """The length, hits and runs of the last bucket, of the last two, and so on."""
-    hits = runs = 0
-    for length, bucket in enumerate(reversed(buckets), 1):
-        more_hits, more_runs = share(feature, bucket.counts)
-        hits, runs = hits + more_hits, runs + more_runs
-        yield length, hits, runs
+def _gravity(feature: str) -> int:
+    return _GRAVITY[topic(feature)]
 
 
-def _normal_buckets(feature: str, baseline: Baseline, buckets: Sequence[Bucket], changed: int, among: int) -> int:
-    """How many of the last buckets show the feature back in its range; 0 while that is not yet clear.
+def _heading(key: str) -> tuple[str, str]:
+    feature = Feature.of(key)
+    return KINDS[feature.kind].signal, feature.tool
 
-    An early end takes the narrow range and a fair stretch of runs, or half a recovery would pass on a lucky bucket.
+
+def _normal_buckets(feature: str, window: Window, changed: int, among: int) -> int:
+    """How many of the window's last buckets show the feature back in its range; 0 while that is not yet clear.
+
+    To end early takes the narrow range and 200 runs, or a partial recovery would pass on one lucky bucket.
     """
+    baseline = window.baseline
     rate = changed / among if among else baseline.rate(feature)
     fell = rate < baseline.rate(feature)
 
@@ -150,58 +185,58 @@ def _normal_buckets(feature: str, baseline: Baseline, buckets: Sequence[Bucket],
         return hits >= low * runs if fell else hits <= high * runs
 
     low, high = baseline.usual(feature)
-    for length, hits, runs in _suffixes(feature, buckets):
+    for length, hits, runs in suffixes(feature, window.buckets):
         clear = log_ratio(hits, runs, min(max(rate, low), high), rate) > THRESHOLD * baseline.dispersion
         if clear and length >= _QUICKEST_RECOVERY_BUCKETS and within(hits, runs, low, high):
             return length
-        if length == _RECOVERY_BUCKETS and within(hits, runs, *baseline.tolerated(feature)):
-            return length
+        if length == _RECOVERY_BUCKETS:
+            return length * within(hits, runs, *window.allowing_for_requests(feature, *baseline.tolerated(feature)))
     return 0
 
 
-def _claims(baseline: Baseline, counts: Counts) -> dict[str, float]:
-    """How clearly each feature has changed, as one would put it to a person."""
+def _claims(window: Window) -> dict[str, float]:
+    """The evidence for each change, weighted by how well it would explain the rest to a person."""
     claims: dict[str, float] = {}
-    for key, evidence in baseline.surprises(counts).items():
+    for key, evidence in window.changes.items():
         feature = Feature.of(key)
-        plainer = _as_usage(feature, baseline, counts) if feature.kind == "with" else key
-        claims[plainer] = max(claims.get(plainer, 0), evidence * KINDS[feature.kind].weight)
+        plainer = _as_usage(feature, window) if feature.kind in ("with", "served") else key
+        is_new_value = feature.kind == "value" and not window.baseline.rate(key)
+        claims[plainer] = max(claims.get(plainer, 0), evidence * KINDS[feature.kind].weight * (1 + 3 * is_new_value))
     return claims
 
 
-def _as_usage(pair: Feature, baseline: Baseline, counts: Counts) -> str:
-    """Two tools part company when one is dropped or the other spreads. Names the one that moved, if that shows."""
-    dropped, spread = Feature("used", pair.tool).key, Feature("used", pair.detail).key
-    options = {
-        pair.key: baseline.dispersion,
-        dropped: surprise(*share(dropped, counts), baseline.rate(dropped), 1),
-        spread: surprise(*share(spread, counts), 0, baseline.rate(spread)) / 2,  # The rarer cause, by far.
-    }
+def _as_usage(conditional: Feature, window: Window) -> str:
+    """Two tools part company when one is dropped or the other spreads. Names the one that moved, if that is plain.
+
+    It is not, when its share of all runs has moved too little to persuade anyone.
+    """
+    baseline, options = window.baseline, {conditional.key: CONFIRMED * window.baseline.dispersion}
+    dropped, spread = Feature("used", conditional.tool).key, Feature("used", conditional.detail).key
+    hits, runs = window.share(dropped)
+    if hits < runs * shifted(baseline.rate(dropped), 1 / _PERSUASIVE_ODDS):
+        options[dropped] = surprise(hits, runs, baseline.rate(dropped), 1) * 2  # The commoner cause, by far.
+    hits, runs = window.share(spread)
+    if hits > runs * shifted(baseline.rate(spread), _PERSUASIVE_ODDS):
+        options[spread] = surprise(hits, runs, 0, baseline.rate(spread))
     return max(options, key=options.__getitem__)
 
 
-def _others(lead: str, baseline: Baseline, counts: Counts) -> tuple[str, ...]:
-    claims = _claims(baseline, counts)
-    clearest: dict[tuple[Signal, str], str] = {}
-    for key in (lead, *sorted(claims, key=lambda feature: -claims[feature])):
-        feature = Feature.of(key)
-        if key == lead or claims[key] > THRESHOLD / 2:
-            clearest.setdefault((KINDS[feature.kind].signal, feature.tool), key)
-    others = [(key, *share(key, counts)) for key in list(clearest.values())[1 : _OTHERS + 1]]
-    return tuple(_sentence(key, baseline.rate(key), hits / runs) for key, hits, runs in others)
+def _witness(lead: str, window: Window) -> str:
+    """Many runs never needed a tool that is now dropped. Finds the changed population that most surely did."""
+    feature, baseline = Feature.of(lead), window.baseline
+    narrower = [
+        key
+        for key, evidence in window.changes.items()
+        if Feature.of(key)[:2] in (("with", feature.tool), ("served", feature.tool)) and evidence > CONFIRMED / 2
+    ]
+    if feature.kind not in ("used", "with", "served"):
+        return lead
+    return max((lead, *narrower), key=lambda key: baseline.bounds(key)[0])
 
 
-def _sentence(key: str, before: float, after: float) -> str:
-    feature = Feature.of(key)
-    kind, direction = KINDS[feature.kind], "up" if after > before else "down"
-    behaviour, population = feature.fill(kind.behaviour), feature.fill(kind.population)
-    return f"{behaviour} in {percent(after)} of {population}, {direction} from {percent(before)}"
-
-
-def _examples(feature: str, runs: Sequence[Observation], *, having: bool, known: Sequence[str] = ()) -> tuple[str, ...]:
-    wanted = (int(having), 1)
-    found = (run.id for run in runs if run.id and share(feature, dict.fromkeys(run.features, 1)) == wanted)
-    return tuple(known) if len(known) >= _EXAMPLES else tuple(dict.fromkeys((*known, *found)))[:_EXAMPLES]
+def _examples(feature: str, baseline: Baseline, runs: Sequence[Observation], *, having: bool) -> tuple[str, ...]:
+    counts = ((run.id, dict.fromkeys(baseline.with_tails(run).features, 1)) for run in runs if run.id)
+    return tuple(dict.fromkeys(run_id for run_id, own in counts if share(feature, own) == (having, 1)))
 
 
 def _point(feature: str, bucket: Bucket, *, began: bool) -> Point:

@@ -1,4 +1,7 @@
-"""The sequential test: Page's CUSUM of each feature, for a small, a large and a huge change in its odds."""
+"""The sequential test: Page's CUSUM of each feature, for a small, a large and a huge change in its odds.
+
+For odds R, a rate of at most p, and k hits in n runs: score = max(0, score + k·ln R - n·ln(1 - p + p·R)).
+"""
 
 from itertools import chain
 from math import log
@@ -31,11 +34,11 @@ class Cusum:
         self._baseline = baseline
         self._ceilings: dict[str, _Limit | None] = {}
         self._floors: dict[str, _Limit] = {}
-        for feature in baseline.counts:
+        for feature in chain(baseline.counts, baseline.kept):
             self._prepare(feature)
 
-    def add(self, bucket: Counts, rises: Scores, falls: Scores) -> str | None:
-        """Adds a bucket to the scores. Returns the feature with the most evidence, if that is enough."""
+    def add(self, bucket: Counts, rises: Scores, falls: Scores) -> list[str]:
+        """Adds a bucket to the scores. Returns the features that pass the threshold, the highest first."""
         count = bucket.get
         for feature in bucket | rises:
             if feature not in self._ceilings:
@@ -49,20 +52,27 @@ class Cusum:
             if len(scores) > _MOST_SCORES:
                 for feature in sorted(scores, key=lambda key: max(scores[key]))[:-_MOST_SCORES]:
                     del scores[feature]
-        most = max(chain(*rises.values(), *falls.values()), default=0)
-        if most <= THRESHOLD * self._baseline.dispersion:
-            return None
-        return next(feature for feature, score in chain(rises.items(), falls.items()) if most in score)
+        enough = THRESHOLD * self._baseline.dispersion
+        scored = [(max(score), feature) for feature, score in chain(rises.items(), falls.items())]
+        return [feature for _, feature in sorted((item for item in scored if item[0] > enough), reverse=True)]
 
     def _prepare(self, feature: str) -> None:
         self._ceilings[feature] = None
         if test := tested(feature):
             kind, among = test
             low, high = self._baseline.expected(feature)
-            if kind.rises:
+            if kind.rises and high < 1:
                 self._ceilings[feature] = _limit(among, high)
             if kind.falls and low:
                 self._floors[feature] = _limit(among, 1 - low)  # A fall in hits is a rise in misses.
+
+
+def set_back(feature: str, rises: Scores, falls: Scores, to: float) -> None:
+    """Lowers a feature's scores, so that it takes fresh evidence to pass the threshold again."""
+    for scores in (rises, falls):
+        if feature in scores:
+            small, large, huge = scores[feature]
+            scores[feature] = min(small, to), min(large, to), min(huge, to)
 
 
 def _limit(among: str, rate: float) -> _Limit:

@@ -1,14 +1,23 @@
-"""The records that people see: an episode of drift, and the decisions about one."""
+"""The records that people see: an episode of drift, the decisions about one, and a shift in requests."""
 
+import re
 from typing import Literal
 
 from msgspec import structs
 
-from monitor.drift.features import Feature, Signal
+from monitor.drift.features import Feature, Signal, topic
 from monitor.errors import InputError
 from monitor.trajectory import Record
 
 Ending = Literal["recovered", "stopped", "accepted"]
+Severity = Literal["critical", "warning"]
+
+# Environments that never page. Any other name counts as production. The alert rules use this pattern too.
+NOT_PRODUCTION = (
+    "(?i)(.*[^a-z])?"
+    "(staging|stage|stg|dev|development|test|testing|qa|uat|ci|preview|sandbox|local|demo|(pre|non).?prod(uction)?)"
+    "([^a-z].*)?"
+)
 _LONGEST_WHO, _LONGEST_WHY = 200, 2000
 
 
@@ -36,9 +45,8 @@ class Announcement(Record, kw_only=True):
 
     def covers(self, key: str) -> bool:
         """Nobody intends errors, invalid arguments or invented tools, so those are never covered."""
-        kind, *names = Feature.of(key)
-        named = not self.tools or kind == "calls" or any(name in self.tools for name in names)
-        return named and kind not in ("failed", "invalid", "unknown")
+        tools = Feature.of(key).tools
+        return topic(key) != "faults" and (not self.tools or not tools or not tools.isdisjoint(self.tools))
 
 
 class Point(Record):
@@ -64,10 +72,12 @@ class Episode(Record, kw_only=True):
 
     id: str
     agent: str
+    environment: str | None = None
     version: str | None
     model: str | None  # Set when it is not one that the baseline was learned from.
     tool: str  # Empty for a signal of the whole run.
     signal: Signal
+    severity: Severity = "critical"  # Of its alert.
     summary: str = ""
     behaviour: str  # As in "calls lookup_policy".
     among: str  # As in "runs that call it".
@@ -87,6 +97,11 @@ class Episode(Record, kw_only=True):
     peers: tuple[Peer, ...] = ()
 
     @property
+    def subject(self) -> str:
+        """As in "support 1.5.0 on gpt-5 in staging"."""
+        return _subject(self.agent, self.version, self.model and f"on {self.model}", environment=self.environment)
+
+    @property
     def examples(self) -> set[str]:
         return {*self.examples_before, *self.examples_after}
 
@@ -99,13 +114,50 @@ class Episode(Record, kw_only=True):
         )
 
 
+class Shift(Record, kw_only=True):
+    """A change in what users ask of an agent."""
+
+    agent: str
+    environment: str | None = None
+    summary: str = ""
+    words: tuple[str, ...]  # Those that mark it, the clearest first. The shares are of requests with that one.
+    before: float
+    after: float = 0
+    without_calls: float = 0  # The share of those requests for which the agent called no tool.
+    first_run: str
+    began: str
+    ended: str | None = None
+    examples: tuple[str, ...] = ()
+
+    @property
+    def subject(self) -> str:
+        return _subject(self.agent, environment=self.environment)
+
+    def without(self, run_ids: set[str]) -> "Shift":
+        return structs.replace(
+            self,
+            first_run="" if self.first_run in run_ids else self.first_run,
+            examples=tuple(run_id for run_id in self.examples if run_id not in run_ids),
+        )
+
+
 class Readiness(Record, kw_only=True):
     agent: str
+    environment: str | None = None
     runs: int  # In the baseline.
     needed: int
     ready: bool
     versions: tuple[str | None, ...]  # The most recently seen first.
     last_seen: str
+    shifts: tuple[Shift, ...] = ()  # The last few, the newest first.
+
+
+def is_production(environment: str | None) -> bool:
+    return not re.fullmatch(NOT_PRODUCTION, environment or "")
+
+
+def severity(signal: Signal, environment: str | None) -> Severity:
+    return "critical" if signal not in ("latency", "tokens") and is_production(environment) else "warning"
 
 
 def signature(by: str, why: str) -> tuple[str, str]:
@@ -116,3 +168,7 @@ def signature(by: str, why: str) -> tuple[str, str]:
         if len(text) > longest:
             raise InputError(f"`{field}` has {len(text):,} characters; the limit is {longest:,}")
     return by.strip(), why.strip()
+
+
+def _subject(*names: str | None, environment: str | None) -> str:
+    return " ".join(filter(None, (*names, environment and f"in {environment}")))

@@ -1,12 +1,15 @@
-"""All that the detector remembers of one agent. This is a stored format: add fields with defaults only."""
+"""All that the detector remembers of one agent in one environment. This is a stored format: add fields with defaults only."""
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from monitor.drift.baseline import Baseline
-from monitor.drift.change import Bucket, Change
+from monitor.drift.change import Change
 from monitor.drift.cusum import Scores
 from monitor.drift.episode import Announcement
-from monitor.drift.features import Counts, Observation
+from monitor.drift.features import Counts
+from monitor.drift.observation import Observation
+from monitor.drift.shifts import ShiftWatch
+from monitor.drift.window import Bucket
 
 
 class Track(Struct):
@@ -28,8 +31,14 @@ class Track(Struct):
 
     rises: Scores = {}
     falls: Scores = {}
-    change: Change | None = None
+    changes: list[Change] = []  # Its open episodes.
     founded_baseline: bool = False  # Its baseline began when its own change was accepted.
+    first_seen: float = 0  # 0 in state from format 1.
+    change: Change | None = None  # Where format 1 kept its one open episode.
+
+    def __post_init__(self) -> None:
+        if self.change:
+            self.changes, self.change = [self.change], None
 
 
 class Agent(Struct):
@@ -42,3 +51,6 @@ class Agent(Struct):
     tracks: list[Track] = []
     samples: list[Observation] = []  # Some quiet runs, to serve as examples.
     announcements: list[Announcement] = []
+    environment: str | None = None
+    requests: list[Observation] = []  # Towards the kinds of request, while those are being learned.
+    shifts: ShiftWatch = field(default_factory=ShiftWatch)

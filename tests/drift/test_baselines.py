@@ -11,7 +11,7 @@ from scipy.stats import binomtest
 from monitor.drift.baseline import FULL_RUNS, MOST_FEATURES
 from monitor.drift.detector import MOST_TRACKS, Detector
 from monitor.drift.episode import Acceptance, Announcement
-from monitor.drift.features import observe
+from monitor.drift.observation import observe
 from monitor.drift.rates import bounds
 from monitor.drift.state import Agent
 from monitor.trajectory import Call, timestamp

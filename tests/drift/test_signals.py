@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from monitor.drift.features import observe
+from monitor.drift.observation import observe
 from monitor.trajectory import Call, Finding, Gap
 from tests.support.drift import Traffic, Watch, calls
 

@@ -8,11 +8,11 @@ import pytest
 from msgspec.structs import replace
 
 from monitor.drift.detector import Detector
-from monitor.drift.features import observe
 from monitor.drift.live import ledger as drift_ledger
 from monitor.drift.live import queue as drift_queue
 from monitor.drift.live.queue import DriftQueue
 from monitor.drift.live.store import DriftBackup, DriftStore
+from monitor.drift.observation import observe
 from monitor.drift.state import Agent
 from monitor.errors import InputError
 from monitor.judge.live.calibration import Calibration

@@ -5,8 +5,8 @@ import json
 import random
 
 from monitor.drift.detector import Detector
-from monitor.drift.features import observe
 from monitor.drift.live.store import DriftStore
+from monitor.drift.observation import observe
 from monitor.drift.state import Agent
 from monitor.trajectory import Call, Trajectory
 
