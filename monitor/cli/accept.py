@@ -8,7 +8,7 @@ import click
 from monitor.cli.connection import with_database
 from monitor.cli.options import REDIS, with_settings
 from monitor.cli.terminal import plain
-from monitor.drift.episode import Episode
+from monitor.drift.episode import Episode, signature
 from monitor.drift.live.store import DriftStore
 from monitor.errors import InputError
 from monitor.settings import Settings
@@ -57,7 +57,10 @@ def command(
         accepted = await store.accept(episode.id, by=who, why=why)
         if not accepted or not accepted.acceptance:
             raise InputError("that episode is no longer kept")
-        return f"Accepted by {accepted.acceptance.by}: {accepted.summary}"
+        first = accepted.acceptance
+        if (first.by, first.why) != signature(who, why):
+            raise InputError(plain(f"{first.by} has already accepted this change: {first.why}"))
+        return f"Accepted by {first.by}: {accepted.summary}"
 
     click.echo(plain(with_database(settings, announce if ahead else accept)))
 

@@ -12,7 +12,7 @@ from monitor.cli.terminal import plain
 from monitor.dialects import Reading
 from monitor.drift.backtest import Backtest, backtest
 from monitor.drift.baseline import ARMED_RUNS
-from monitor.drift.features import Observation, by_agent, observe
+from monitor.drift.observation import Observation, by_subject, observe
 from monitor.errors import InputError
 from monitor.rubric import load_rubrics
 from monitor.scoring import score
@@ -46,8 +46,8 @@ def command(paths: Sequence[Path], baselines: Sequence[Path], as_json: bool, set
             raise InputError(f"no runs in {', '.join(plain(str(file)) for file in files)}")
         return [observe(score(run, rubrics)) for run in runs]
 
-    seeds, runs = by_agent(observed(baselines)) if baselines else {}, observed(paths)
-    if len(seeds) == 1 and len(agents := by_agent(runs)) == 1:  # What else could two such files be for?
+    seeds, runs = by_subject(observed(baselines)) if baselines else {}, observed(paths)
+    if len(seeds) == 1 and len(agents := by_subject(runs)) == 1:  # Two files of one agent, whatever its names.
         seeds = dict(zip(agents, seeds.values(), strict=True))
     result = backtest(runs, seeds)
     for note in _notes(result, seeded=bool(baselines)):
@@ -64,7 +64,8 @@ def _notes(result: Backtest, *, seeded: bool) -> Iterator[str]:
     for report in result.agents:
         if report.learned and (seeded or not report.tested):
             had = f"{report.seeded:,} runs in the baseline file" if seeded else "no baseline file"
-            yield f"{report.agent} has {had} and needs {ARMED_RUNS}, so its first {report.learned:,} were not tested."
+            who = report.agent + (f" in {report.environment}" if report.environment else "")
+            yield f"{who} has {had} and needs {ARMED_RUNS}, so its first {report.learned:,} were not tested."
 
 
 def _report(result: Backtest) -> Iterator[str]:
@@ -75,6 +76,12 @@ def _report(result: Backtest) -> Iterator[str]:
         yield from (f"  also {other}" for other in alarm.others)
         if alarm.examples_after:
             yield f"  examples: {', '.join(alarm.examples_after)}"
+        yield ""
+    for shift in result.shifts:
+        yield f"Near run {shift.began:,}: {shift.summary}"
+        yield f"  a change in requests, not in the agent; marked by {', '.join(shift.words)}"
+        if shift.examples:
+            yield f"  examples: {', '.join(shift.examples)}"
         yield ""
     episodes, tested = len(result.alarms), sum(report.tested for report in result.agents)
     yield f"{episodes or 'No'} episode{'s' * (episodes != 1)} of drift in {tested:,} tested runs."

@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 from msgspec import Struct, structs
 
 from monitor.drift.detector import Detector
-from monitor.drift.episode import Ending, Episode
-from monitor.drift.features import Observation, Signal
+from monitor.drift.episode import Ending, Episode, Severity, Shift, is_production
+from monitor.drift.features import Signal
+from monitor.drift.observation import Observation, Subject
 from monitor.drift.state import Agent
 from monitor.trajectory import Record
 
@@ -17,7 +18,9 @@ class Entry(Record, kw_only=True):
     at: int
     tool: str | None
     signal: Signal
+    severity: Severity
     agent: str
+    environment: str | None
     version: str | None
     model: str | None
     summary: str
@@ -31,31 +34,49 @@ class Entry(Record, kw_only=True):
     examples_after: tuple[str, ...]
 
 
+class ShiftEntry(Record, kw_only=True):
+    """A shift in requests, placed like an episode."""
+
+    agent: str
+    environment: str | None
+    summary: str
+    words: tuple[str, ...]
+    before: float
+    after: float
+    began: int
+    examples: tuple[str, ...]
+
+
 class AgentReport(Struct):
     agent: str
+    environment: str | None
     seeded: int  # Runs of the baseline file.
     learned: int = 0  # Runs that went to arm the baseline, and so were not tested.
     tested: int = 0
 
 
 class Backtest(Record):
-    alarms: list[Entry]
+    alarms: list[Entry]  # Changes in the agent.
+    shifts: list[ShiftEntry]  # Changes in what it is asked.
     agents: list[AgentReport]
     left_out: int  # Runs with a gap that hides calls.
 
 
-def backtest(runs: Sequence[Observation | None], seeds: Mapping[str, Sequence[Observation]]) -> Backtest:
-    detectors: dict[str, Detector] = {}
-    reports: dict[str, AgentReport] = {}
+def backtest(runs: Sequence[Observation | None], seeds: Mapping[Subject, Sequence[Observation]]) -> Backtest:
+    detectors: dict[Subject, Detector] = {}
+    reports: dict[Subject, AgentReport] = {}
     entries: dict[str, Entry] = {}
+    shifts: dict[str, Shift] = {}  # By their first runs.
     for number, run in enumerate(runs, 1):
         if run is None:
             continue
-        if run.agent not in detectors:
-            detectors[run.agent] = Detector(Agent(run.agent))
-            detectors[run.agent].seed(seeds.get(run.agent, ()))
-            reports[run.agent] = AgentReport(run.agent, seeded=len(seeds.get(run.agent, ())))
-        detector, report = detectors[run.agent], reports[run.agent]
+        if run.subject not in detectors:
+            unnamed = seeds.get((run.agent, None), ()) if is_production(run.environment) else ()
+            seed = seeds.get(run.subject, unnamed)
+            detectors[run.subject] = Detector(Agent(run.agent, environment=run.environment))
+            detectors[run.subject].seed([structs.replace(run, id="") for run in seed])
+            reports[run.subject] = AgentReport(*run.subject, seeded=len(seed))
+        detector, report = detectors[run.subject], reports[run.subject]
         if detector.learning:
             report.learned += 1
         else:
@@ -64,18 +85,37 @@ def backtest(runs: Sequence[Observation | None], seeds: Mapping[str, Sequence[Ob
         while detector.changed:
             key, episode = detector.changed.popitem()
             entries[key] = _entry(episode, runs, at=entries[key].at if key in entries else number, now=number)
-    return Backtest(list(entries.values()), list(reports.values()), left_out=runs.count(None))
+        if shift := detector.agent.shifts.open:
+            shifts[shift.first_run] = shift
+    shift_entries = [_shift_entry(shift, runs) for shift in shifts.values()]
+    return Backtest(list(entries.values()), shift_entries, list(reports.values()), left_out=runs.count(None))
+
+
+def _ids(numbers: Sequence[str], runs: Sequence[Observation | None]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(run.id for number in numbers if (run := runs[int(number) - 1])))
+
+
+def _shift_entry(shift: Shift, runs: Sequence[Observation | None]) -> ShiftEntry:
+    return ShiftEntry(
+        agent=shift.agent,
+        environment=shift.environment,
+        summary=shift.summary,
+        words=shift.words,
+        before=shift.before,
+        after=shift.after,
+        began=int(shift.first_run),
+        examples=_ids(shift.examples, runs),
+    )
 
 
 def _entry(episode: Episode, runs: Sequence[Observation | None], *, at: int, now: int) -> Entry:
-    def ids(numbers: Sequence[str]) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(run.id for number in numbers if (run := runs[int(number) - 1])))
-
     return Entry(
         at=at,
         tool=episode.tool or None,
         signal=episode.signal,
+        severity=episode.severity,
         agent=episode.agent,
+        environment=episode.environment,
         version=episode.version,
         model=episode.model,
         summary=episode.summary,
@@ -85,6 +125,6 @@ def _entry(episode: Episode, runs: Sequence[Observation | None], *, at: int, now
         ended=now if episode.ended else None,
         ending=episode.ending,
         others=episode.others,
-        examples_before=ids(episode.examples_before),
-        examples_after=ids(episode.examples_after),
+        examples_before=_ids(episode.examples_before, runs),
+        examples_after=_ids(episode.examples_after, runs),
     )

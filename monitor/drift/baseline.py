@@ -7,7 +7,7 @@ from statistics import fmean
 from msgspec import Struct, structs
 
 from monitor.drift import measures, requests
-from monitor.drift.features import RUN, Counts, Feature, share, tested, topic, total, trimmed
+from monitor.drift.features import RUN, Counts, Feature, follows_from, share, tested, topic, total, trimmed
 from monitor.drift.observation import Observation
 from monitor.drift.rates import bounds, shifted, surprise
 from monitor.drift.requests import RequestKinds
@@ -36,6 +36,7 @@ class Baseline(Struct):
     edges: dict[str, int] = {}  # The bin at which each tail of a histogram begins.
     free_arguments: set[str] = set()  # Those with too many values to follow.
     requests: RequestKinds | None = None
+    accepted: list[str] = []  # The changes that it was made for. Format 1 lists none, since it accepted everything.
 
     @property
     def runs(self) -> int:
@@ -90,6 +91,10 @@ class Baseline(Struct):
         new.kept = dict(sorted(new.kept.items(), key=lambda item: -item[1][1])[:MOST_FEATURES])
         new._add({})
         return new
+
+    def was_accepted(self, feature: str) -> bool:
+        """For a baseline that replaced another: whether the accepted change covered this feature."""
+        return not self.accepted or any(follows_from(feature, shown) for shown in self.accepted)
 
     def follow(self, bucket: Counts) -> bool:
         """Takes note of quiet traffic. True if that may have moved an expected range."""

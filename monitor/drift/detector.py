@@ -21,7 +21,7 @@ MOST_TRACKS = 20
 MOST_OPEN = 5  # Episodes of one version. Faults may have as many again.
 
 _RECENT_BUCKETS = 40
-_MOST_MODELS, _MOST_ANNOUNCEMENTS = 50, 50
+_MOST_MODELS, _MOST_ANNOUNCEMENTS, _MOST_ACCEPTED = 50, 50, 100
 _SAMPLES_PER_BUCKET, _MOST_SAMPLES = 3, 90
 _TOTALS_BLOCK_RUNS = 2000
 _LESSON_BUCKETS = 10  # The baseline grows by this many, once as many again have followed them.
@@ -54,6 +54,17 @@ class Detector:
         self._learn_first(runs)
         self.agent.requests = [run for run in runs if run.words][-FULL_RUNS:]
         self._learn_requests(0, now=0)
+
+    def inherit(self, other: Agent) -> None:
+        """Takes over another state's baselines, and which version is held to which. Its episodes stay with it."""
+        agent = self.agent
+        agent.baselines, agent.usual_models, agent.samples = other.baselines, other.usual_models, other.samples
+        agent.runs, agent.learning, agent.requests = other.runs, [], other.requests
+        agent.tracks = [
+            structs.replace(track, pending=[], recent=[], unlearned=0, rises={}, falls={}, changes=[])
+            for track in other.tracks
+        ]
+        self._tracks = {(track.version, track.model): track for track in agent.tracks}
 
     def add(self, run: Observation, now: float) -> None:
         agent, learning = self.agent, self.learning
@@ -129,14 +140,14 @@ class Detector:
     def readiness(self) -> Readiness:
         agent = self.agent
         baseline = agent.baselines[self.current_baseline()]
-        versions = dict.fromkeys(track.version for track in sorted(agent.tracks, key=lambda track: -track.last_run))
+        versions = dict.fromkeys(track.version for track in agent.tracks)
         return Readiness(
             agent=agent.name,
             environment=agent.environment,
             runs=baseline.runs + len(agent.learning),
             needed=ARMED_RUNS,
             ready=baseline.armed,
-            versions=tuple(versions),
+            versions=tuple(reversed(versions)),
             last_seen=timestamp(agent.last_seen),
             shifts=tuple(reversed(agent.shifts.shifts)),
         )
@@ -152,9 +163,7 @@ class Detector:
     def _track(self, run: Observation, model: str | None, now: float) -> Track:
         agent = self.agent
         if (track := self._tracks.get((run.version, model))) is None:
-            track = Track(
-                run.version, model, self.current_baseline(), last_run=agent.runs, last_seen=now, first_seen=now
-            )
+            track = Track(run.version, model, self.current_baseline(), last_run=agent.runs, last_seen=now)
             self._tracks[run.version, model] = track
             if len(agent.tracks) >= MOST_TRACKS:
                 self._evict(now)
@@ -351,6 +360,8 @@ class Detector:
 
         changed = [bucket.counts for bucket in track.recent[-change.buckets :][1:]]  # The first bucket is mixed.
         baseline = baselines[track.baseline].replaced(changed, covers)
+        earlier = baselines[track.baseline].accepted if track.founded_baseline else []
+        baseline.accepted = [*earlier, change.lead, *change.joined][-_MOST_ACCEPTED:]
         track.baseline, track.founded_baseline = max(baselines) + 1, True
         baselines[track.baseline] = baseline
         self._end(track, change, "accepted", now, acceptance)

@@ -12,10 +12,10 @@ from monitor.trajectory import Record
 Ending = Literal["recovered", "stopped", "accepted"]
 Severity = Literal["critical", "warning"]
 
-# Environments that never page. Any other name counts as production. The alert rules use this pattern too.
-NOT_PRODUCTION = (
+# Environments that never page. Any other name counts as production.
+_NOT_PRODUCTION = (
     "(?i)(.*[^a-z])?"
-    "(staging|stage|stg|dev|development|test|testing|qa|uat|ci|preview|sandbox|local|demo|(pre|non).?prod(uction)?)"
+    "(staging|stage|stg|dev|development|test|testing|qa|uat|ci|preview|sandbox|local|pr|(pre|non).?prod(uction)?)"
     "([^a-z].*)?"
 )
 _LONGEST_WHO, _LONGEST_WHY = 200, 2000
@@ -147,13 +147,13 @@ class Readiness(Record, kw_only=True):
     runs: int  # In the baseline.
     needed: int
     ready: bool
-    versions: tuple[str | None, ...]  # The most recently seen first.
+    versions: tuple[str | None, ...]  # By when they first ran, the newest first.
     last_seen: str
     shifts: tuple[Shift, ...] = ()  # The last few, the newest first.
 
 
 def is_production(environment: str | None) -> bool:
-    return not re.fullmatch(NOT_PRODUCTION, environment or "")
+    return not re.fullmatch(_NOT_PRODUCTION, environment or "")
 
 
 def severity(signal: Signal, environment: str | None) -> Severity:

@@ -12,6 +12,7 @@ from monitor.rubric import Rubric
 from monitor.trajectory import Call, Record, Trajectory
 
 Subject = tuple[str, str | None]  # An agent in one environment. Each has its own baseline.
+RULES_KNOWN = "rule\t\t"  # The feature of a run that lists the rules in force. Those of format 1 do not.
 
 _MOST_TOOLS, _MOST_PAIRED_TOOLS, _MOST_ARGUMENTS, _MOST_WORDS = 40, 12, 16, 64  # In one run.
 _MOST_COUNTED_FEATURES = 1500
@@ -117,6 +118,7 @@ def _of_checks(run: Trajectory, rubrics: Sequence[Rubric]) -> list[str]:
     flagged = dict.fromkeys(finding.check for finding in run.findings if finding.severity == "flag")
     features = [f"finding\t\t{name(check)}" for check in flagged]
     features += [f"undecided\t\t{name(item.check)}" for item in run.undecided if item.check not in flagged]
+    features.append(RULES_KNOWN)
     for rubric in rubrics:
         if rubric.rules and rubric.applies(run):
             features += [f"rule\t\t{name(rule.name)}" for rule in rubric.rules if rule.severity != "note"]

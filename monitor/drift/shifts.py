@@ -89,7 +89,8 @@ class ShiftWatch(Struct):
             return
         without_calls = self.words_without_calls.get(shift.words[0], 0) / runs
         kind = "a new kind of request" if shift.before < _NEW else "other requests"
-        summary = f'{shift.subject} gets {kind}: "{shift.words[0]}" is in {percent(after)} of them, up from {percent(shift.before)}'
+        figures = f"{percent(after)} of them, up from {percent(shift.before)}"
+        summary = f'{shift.subject} gets {kind}: "{shift.words[0]}" is in {figures}'
         if without_calls > 0.5:
             summary += f", and it calls no tool for {percent(without_calls)} of those"
         self.shifts[-1] = structs.replace(shift, after=after, without_calls=without_calls, summary=summary)

@@ -1,4 +1,7 @@
-"""All that the detector remembers of one agent in one environment. This is a stored format: add fields with defaults only."""
+"""All that the detector remembers of one agent in one environment.
+
+This is a stored format: add fields with defaults only.
+"""
 
 from msgspec import Struct, field
 
@@ -7,7 +10,7 @@ from monitor.drift.change import Change
 from monitor.drift.cusum import Scores
 from monitor.drift.episode import Announcement
 from monitor.drift.features import Counts
-from monitor.drift.observation import Observation
+from monitor.drift.observation import Observation, Subject
 from monitor.drift.shifts import ShiftWatch
 from monitor.drift.window import Bucket
 
@@ -33,7 +36,6 @@ class Track(Struct):
     falls: Scores = {}
     changes: list[Change] = []  # Its open episodes.
     founded_baseline: bool = False  # Its baseline began when its own change was accepted.
-    first_seen: float = 0  # 0 in state from format 1.
     change: Change | None = None  # Where format 1 kept its one open episode.
 
     def __post_init__(self) -> None:
@@ -48,9 +50,13 @@ class Agent(Struct):
     baselines: dict[int, Baseline] = {}  # 0 is the first. Each accepted change adds one.
     learning: list[Observation] = []  # Towards the first baseline, from every version.
     usual_models: list[str] = []  # Those of the first baseline. Their mix is part of what is normal.
-    tracks: list[Track] = []
+    tracks: list[Track] = []  # In the order in which they first ran.
     samples: list[Observation] = []  # Some quiet runs, to serve as examples.
     announcements: list[Announcement] = []
     environment: str | None = None
     requests: list[Observation] = []  # Towards the kinds of request, while those are being learned.
     shifts: ShiftWatch = field(default_factory=ShiftWatch)
+
+    @property
+    def subject(self) -> Subject:
+        return self.name, self.environment

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from math import exp, log, sqrt
 
+from msgspec import field
+
 from monitor.drift import requests
 from monitor.drift.baseline import Baseline
 from monitor.drift.cusum import THRESHOLD
@@ -26,7 +28,7 @@ class Bucket(Record, array_like=True):
     began: float
     ended: float
     counts: Counts
-    mix: dict[int, int] = {}  # The runs of each kind of request, as in `counts`.
+    mix: dict[int, int] = field(default_factory=dict)  # The runs of each kind of request, as in `counts`.
 
 
 class Window:

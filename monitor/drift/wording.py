@@ -14,6 +14,14 @@ _MEASURED = {
 }
 
 
+def behaviour(key: str) -> str:
+    """What the agent does, with no figures."""
+    feature = Feature.of(key)
+    if feature.kind == "value":
+        return f'passes {feature.detail} "{feature.value}" to {feature.tool}'
+    return feature.fill(KINDS[feature.kind].behaviour)
+
+
 def phrase(key: str, baseline: Baseline, counts: Counts) -> str:
     """What the agent does, as in "calls lookup_policy". Unlike a kind's `behaviour`, this may name values."""
     feature = Feature.of(key)

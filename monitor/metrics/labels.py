@@ -25,6 +25,11 @@ def label(text: str | None) -> str:
     return _UNPRINTABLE.sub("\ufffd", text[:_LONGEST]) if text else "unknown"
 
 
+def environment_label(environment: str | None) -> str:
+    """Empty when there is none, which Prometheus takes for no label at all."""
+    return label(environment) if environment else ""
+
+
 @dataclass
 class _Agent:
     last_seen: dict[str, float] = field(default_factory=dict)  # By version.

@@ -118,7 +118,7 @@ class Evaluator:
         step = self._database.transaction()
         if runs:
             self._runs.add(step, runs, now)
-            self._drift.observe(step, runs, now)
+            self._drift.observe(step, runs, now, self._rubrics.current)
             self._dispatcher.enqueue(step, runs, now)
         for outcome in outcomes:
             for run_id, records in outcome.late.items():

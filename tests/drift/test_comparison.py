@@ -5,14 +5,17 @@ from msgspec.structs import replace
 
 from monitor.drift.comparison import Estimate, Judged, compare
 from monitor.drift.episode import Acceptance
-from monitor.trajectory import Call, Finding
+from monitor.rubric.records import Rubric, Rule
+from monitor.trajectory import Call, Finding, Undecided
 from tests.support.drift import Watch
 
+RUBRICS = [Rubric(name="refunds", rules=(Rule(name="policy-first", call="issue_refund", requires="lookup_policy"),))]
+UNDECIDED = Undecided(check="policy-first", reason="no content")
 BROKEN_RULE = Finding(check="policy-first", severity="flag", message="")
 
 
-def compared(watch, judged=(), candidate="1.5.0"):
-    return compare(watch.detector.agent, "1.4.2", candidate, judged, watch.now)
+def compared(watch, judged=(), candidate="1.5.0", tolerance=None):
+    return compare(watch.detector.agent, "1.4.2", candidate, judged, watch.now, tolerance)
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -34,7 +37,7 @@ def test_an_equal_version_waits_then_passes_and_never_fails(seed):
     ],
 )
 def test_a_worse_version_never_passes_and_fails_with_the_cause(behaviour, kind, name):
-    watch = Watch().send(1000)
+    watch = Watch(rubrics=RUBRICS).send(1000)
     results = [compared(watch.send(50, version="1.5.0", **behaviour)) for _ in range(8)]
     assert "pass" not in [result.verdict for result in results]
     assert results[-1].verdict == "fail"
@@ -43,7 +46,8 @@ def test_a_worse_version_never_passes_and_fails_with_the_cause(behaviour, kind, 
 
 
 def test_fewer_errors_and_findings_pass():
-    watch = Watch(errors=0.3).send(1000, errors=0.3, findings=(BROKEN_RULE,)).send(1000, version="1.5.0", errors=0)
+    watch = Watch(errors=0.3, rubrics=RUBRICS).send(1000, errors=0.3, findings=(BROKEN_RULE,))
+    watch.send(1000, version="1.5.0", errors=0)
     assert compared(watch).verdict == "pass"
 
 
@@ -76,6 +80,49 @@ def test_an_accepted_change_of_tools_passes():
 def test_the_pass_rate_counts_where_there_is_a_judge(candidate, verdict):
     watch = Watch().send(1000).send(1000, version="1.5.0")
     assert compared(watch, [Judged("refunds", Estimate(0.8, 0.76, 0.84), candidate)]).verdict == verdict
+
+
+def test_a_rule_that_is_newer_than_the_baseline_version_is_not_0_percent_for_it():
+    watch = Watch().send(1000)
+    watch.rubrics = RUBRICS
+    result = compared(watch.send(900, version="1.5.0").send(100, version="1.5.0", findings=(BROKEN_RULE,)))
+    (row,) = (row for row in result.rows if row.kind == "findings")
+    assert (result.verdict, row.baseline, row.candidate) == ("not enough data", None, 0.1)
+    assert result.reason.endswith("This rule was not in force for the baseline version.")
+
+
+def test_a_rule_that_came_midway_is_counted_among_the_runs_since():
+    watch = Watch().send(1000)
+    watch.rubrics = RUBRICS
+    for version in ("1.4.2", "1.5.0"):
+        watch.send(800, version=version).send(200, version=version, findings=(BROKEN_RULE,))
+    assert compared(watch).verdict == "pass"
+
+
+def test_a_rule_that_cannot_be_decided_for_one_version_neither_passes_nor_fails_it():
+    def runs(watch, version, **answer):
+        return watch.send(700, version=version).send(300, version=version, **answer)
+
+    watch = runs(runs(Watch(rubrics=RUBRICS), "1.4.2", findings=(BROKEN_RULE,)), "1.5.0", undecided=(UNDECIDED,))
+    watch.send(200, version="1.5.0", undecided=(UNDECIDED,))
+    assert compared(watch).verdict == "not enough data"
+    assert "policy-first: unknown for 1.5.0, against 30% for 1.4.2" in compared(watch).reason
+
+    watch = runs(runs(Watch(rubrics=RUBRICS), "1.4.2", undecided=(UNDECIDED,)), "1.5.0", findings=(BROKEN_RULE,))
+    assert compared(watch).verdict == "not enough data"
+    watch = runs(runs(Watch(rubrics=RUBRICS), "1.4.2", undecided=(UNDECIDED,)), "1.5.0", undecided=(UNDECIDED,))
+    assert compared(watch).verdict == "pass"
+
+
+@pytest.mark.parametrize(("tolerance", "verdict"), [(None, "fail"), (0.1, "fail"), (0.4, "pass")])
+def test_a_tolerance_says_what_difference_passes(tolerance, verdict):
+    watch = Watch().send(2000).send(2000, version="1.5.0", policy=0.41)
+    assert compared(watch, tolerance=tolerance).verdict == verdict
+
+
+def test_a_tight_tolerance_fails_what_would_otherwise_be_close():
+    watch = Watch().send(3000).send(3000, version="1.5.0", policy=0.58)
+    assert (compared(watch).verdict, compared(watch, tolerance=0.02).verdict) == ("pass", "fail")
 
 
 def outcomes_hidden(share):

@@ -84,10 +84,12 @@ def test_an_episode_tells_the_rates_the_start_and_examples_of_each_side():
     assert [(peer.version, peer.runs) for peer in episode.peers] == [("1.4.2", 1000)]
 
 
-def test_a_second_change_is_told_in_the_same_episode():
+def test_an_unrelated_change_during_an_episode_opens_its_own():
     watch = Watch().send(100, policy=0).send(700, policy=0, errors=0.4)
-    assert watch.episode.tool == "lookup_policy"
-    assert watch.episode.others[0].startswith("gets an error from check_order in 3")
+    assert [(episode.tool, episode.signal, episode.ended) for episode in watch.episodes] == [
+        ("lookup_policy", "usage", None),
+        ("check_order", "errors", None),
+    ]
 
 
 def test_what_is_still_wrong_after_a_partial_fix_raises_its_own_alarm():

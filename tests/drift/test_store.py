@@ -10,11 +10,13 @@ from msgspec.structs import replace
 from monitor.drift.detector import Detector
 from monitor.drift.live import ledger as drift_ledger
 from monitor.drift.live import queue as drift_queue
+from monitor.drift.live.ledger import MOST_SUBJECTS
 from monitor.drift.live.queue import DriftQueue
 from monitor.drift.live.store import DriftBackup, DriftStore
 from monitor.drift.observation import observe
 from monitor.drift.state import Agent
 from monitor.errors import InputError
+from monitor.judge.live import calibration
 from monitor.judge.live.calibration import Calibration
 from monitor.store.database import Database
 from monitor.store.runs import Runs
@@ -104,14 +106,69 @@ async def test_a_full_queue_drops_its_oldest_and_says_so(database, traffic, monk
     assert await DriftQueue(database).backlog() == (0, 2)
 
 
-async def test_agents_are_bounded_and_a_silent_one_gives_its_place_back(database, store, traffic):
-    await folded(database, [*traffic.runs(500), traffic.run(agent="junk")], ago=7200)
-    result = await folded(database, [traffic.run(agent=f"agent-{number}") for number in range(120)])
-    assert (result.counted, result.unplaced) == (99, 21)
+async def test_junk_agent_names_are_capped_and_a_busy_agent_wins_a_place(database, store, traffic):
+    await folded(database, traffic.runs(500, agent="nightly"), ago=86400)
+    result = await folded(database, [traffic.run(agent=f"junk-{number}") for number in range(300)])
+    assert (result.counted, result.unplaced) == (MOST_SUBJECTS - 1, 301 - MOST_SUBJECTS)
+    for number in range(5):  # One run at a time, among more junk.
+        await folded(database, [traffic.run(), *(traffic.run(agent=f"more-{number}-{copy}") for copy in range(50))])
+    await folded(database, traffic.runs(500) + traffic.runs(50, policy=0))
+    assert [episode.agent for episode in await store.episodes()] == ["support"]
     names = [baseline.agent for baseline in await store.baselines()]
-    assert (len(names), "support" in names, "junk" in names) == (100, True, False)
-    with pytest.raises(InputError, match="limit of 100"):
-        await store.announce("one-more", "1", by="ci", why="Planned.")
+    assert (len(names), "nightly" in names) == (MOST_SUBJECTS, True)
+    assert await database.redis.hlen(database.key("drift", "agents")) == MOST_SUBJECTS
+    assert len(await database.redis.keys(database.key("drift", "*"))) == 5
+
+
+async def test_staging_has_its_own_baseline_and_is_never_critical(database, store, traffic):
+    def both(count, **staging):
+        return traffic.runs(count, environment="production") + traffic.runs(count, environment="staging", **staging)
+
+    await folded(database, both(500, policy=0.1) + both(500, policy=0.1))
+    assert await store.episodes() == []
+    await folded(database, both(100, policy=0.1, errors=1))
+    (episode,) = await store.episodes()
+    assert (episode.environment, episode.severity, episode.signal) == ("staging", "warning", "errors")
+    assert (await store.accept(episode.id, by="ana", why="No order service here.")).ending == "accepted"
+
+
+async def test_production_is_held_to_a_baseline_that_names_no_environment(database, store, traffic):
+    await store.seed(("support", None), [observe(run) for run in traffic.runs(1000)])
+    await folded(database, [traffic.run(environment=name, policy=0) for name in ("prod-eu", "staging") * 50])
+    assert [(episode.environment, episode.severity) for episode in await store.episodes()] == [("prod-eu", "critical")]
+
+
+async def test_an_announcement_holds_in_every_environment(database, store, traffic):
+    names = ("production", "staging")
+    await folded(database, [traffic.run(environment=name) for name in names * 500])
+    await store.announce("support", "1.5.0", by="ci", why="Planned.")
+    await folded(database, [traffic.run(environment=name, version="1.5.0", policy=0) for name in names * 700])
+    assert {(it.environment, it.ending) for it in await store.episodes()} == {(name, "accepted") for name in names}
+
+
+async def test_a_comparison_keeps_to_one_environment(database, store, traffic):
+    for environment, errors in (("staging", 0.5), ("production", 0.02)):
+        old = traffic.runs(1000, environment=environment)
+        await folded(database, old + traffic.runs(1000, environment=environment, version="1.5.0", errors=errors))
+    compare = partial(store.compare, "support", baseline="1.4.2", candidate="1.5.0")
+    results = [await compare(), await compare(environment="staging")]
+    assert [(it.environment, it.verdict) for it in results] == [("production", "pass"), ("staging", "fail")]
+
+
+async def test_tallies_keep_environments_apart_and_stay_under_their_cap(database, traffic, monkeypatch):
+    tallies, step, now = Calibration(database), database.transaction(), await database.now()
+    passed = Verdict(rubric="refunds", criterion="on-task", verdict="pass", reason="", model="judge")
+    for number in range(100):
+        tallies.add(step, traffic.run(agent=f"junk-{number}"), [passed], 1, now)
+        tallies.add(step, traffic.run(environment="production"), [passed], 1, now)
+        tallies.add(step, traffic.run(environment="staging"), [replace(passed, verdict="fail")], 1, now)
+    await step.commit()
+    monkeypatch.setattr(calibration, "MOST_FIELDS", 100)
+    await tallies.trim()
+    (key,) = await database.redis.keys(database.key("tallies", "*"))
+    assert await database.redis.hlen(key) <= 100
+    for environment, rate in (("production", 1), ("staging", 0), (None, 0.5)):
+        assert {found.judge.rate for found in await tallies.pass_rates("support", environment)} == {rate}
 
 
 async def test_the_episode_of_a_version_that_falls_silent_ends(database, store, episode, monkeypatch):
@@ -167,8 +224,8 @@ async def test_examples_are_pinned_until_forgotten_or_their_episode_is_dropped(
 
 async def test_a_seed_arms_only_an_agent_that_has_no_baseline(database, store, traffic):
     await folded(database, traffic.runs(30, policy=0))
-    assert await store.seed("support", [observe(run) for run in traffic.runs(1000)])
-    assert not await store.seed("support", [observe(run) for run in traffic.runs(2000, policy=0)])
+    assert await store.seed(("support", None), [observe(run) for run in traffic.runs(1000)])
+    assert not await store.seed(("support", None), [observe(run) for run in traffic.runs(2000, policy=0)])
     await folded(database, traffic.runs(50, policy=0))
     assert [episode.before for episode in await store.episodes()] == [pytest.approx(0.66, abs=0.04)]
 

@@ -36,15 +36,16 @@ class Traffic:
 class Watch:
     """A detector that has learned the healthy agent, fed one run a second."""
 
-    def __init__(self, seed=0, baseline=2000, **behaviour):
-        self.traffic, self.detector, self.now, self.seen = Traffic(seed), Detector(Agent("support")), 0, {}
+    def __init__(self, seed=0, baseline=2000, *, traffic=Traffic, rubrics=(), **behaviour):
+        self.rubrics = rubrics
+        self.traffic, self.detector, self.now, self.seen = traffic(seed), Detector(Agent("support")), 0, {}
         self.detector.seed([observe(run) for run in self.traffic.runs(baseline, **behaviour)])
 
     def send(self, count, **behaviour):
         for run in self.traffic.runs(count, **behaviour):
             self.now += 1
             self.seen[run.id] = run
-            self.detector.add(observe(run), self.now)
+            self.detector.add(observe(run, self.rubrics), self.now)
         return self
 
     def canary(self, count, share, **behaviour):

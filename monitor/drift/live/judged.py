@@ -6,9 +6,11 @@ from monitor.judge.live.calibration import Calibration
 from monitor.store.database import Database
 
 
-async def pass_rates(database: Database, agent: str, baseline: str, candidate: str) -> list[Judged]:
+async def pass_rates(
+    database: Database, agent: str, environment: str | None, baseline: str, candidate: str
+) -> list[Judged]:
     """For each rubric, under its newest judge of either version: two judges' figures cannot be compared."""
-    rates = await Calibration(database).pass_rates(agent)
+    rates = await Calibration(database).pass_rates(agent, environment)
     rates = [
         rate for rate in rates if rate.criterion == OVERALL and (rate.version or "unknown") in (baseline, candidate)
     ]

@@ -1,41 +1,46 @@
 """The detector's state in Redis, and the one way to change it: read, work, and commit if nobody else has.
 
 Keys, under `drift:`
-    head       the revision, and how many batches were folded and dropped
+    head       the revision, the places, and how many batches were folded and dropped
     queue      a stream of observed batches, bounded by MOST_BATCHES
-    agents     each agent's state, and `readiness` its summary; bounded by MOST_AGENTS
-    open       the open episodes, at most one for each version that an agent's state follows
+    agents     the state of each agent in each environment, and `readiness` its summary; bounded by MOST_SUBJECTS
+    open       the open episodes, a few at most for each version that a state follows
     ended      the last MOST_ENDED of the others
 """
 
 import secrets
 from collections.abc import Iterable
+from datetime import datetime
 
 import msgspec
 import zstandard
 
 from monitor.drift.detector import Detector
-from monitor.drift.episode import Episode, Readiness
+from monitor.drift.episode import Episode, Readiness, is_production
+from monitor.drift.observation import Subject
 from monitor.drift.state import Agent
-from monitor.metrics.labels import MOST_AGENTS
+from monitor.metrics.places import Places
 from monitor.store.database import Database, digest
 from monitor.store.runs import Runs
-from monitor.trajectory import timestamp
 
 MOST_BATCHES = 10_000
 MOST_ENDED = 200
+MOST_SUBJECTS = 200
 
-# How long an agent must have been silent to give up its place, when every place is taken.
-_IDLE_SECONDS, _IDLE_SECONDS_IF_READY = 3600, 30 * 86400
+_PLACE_HALF_LIFE_SECONDS = 7 * 86400  # Long, so that an agent that runs once a week keeps its baseline.
 
 
 def pack(value: object) -> bytes:
     return zstandard.compress(msgspec.msgpack.encode(value), 1)
 
 
-async def read_agent(database: Database, name: str) -> Agent | None:
-    stored = await database.redis.hget(database.key("drift", "agents"), digest(name))
-    return msgspec.msgpack.decode(zstandard.decompress(stored), type=Agent) if stored else None
+def unpack(stored: bytes) -> Agent:
+    return msgspec.msgpack.decode(zstandard.decompress(stored), type=Agent)
+
+
+async def read_agent(database: Database, name: str, environment: str | None = None) -> Agent | None:
+    stored = await database.redis.hget(database.key("drift", "agents"), _field(name, environment))
+    return unpack(stored) if stored else None
 
 
 async def read_episodes(database: Database, shelf: str, ids: Iterable[str] | None = None) -> list[Episode]:
@@ -46,62 +51,84 @@ async def read_episodes(database: Database, shelf: str, ids: Iterable[str] | Non
 
 async def read_readiness(database: Database) -> list[Readiness]:
     stored = await database.redis.hvals(database.key("drift", "readiness"))
-    return sorted((msgspec.json.decode(item, type=Readiness) for item in stored), key=lambda item: item.agent)
+    return sorted((msgspec.json.decode(item, type=Readiness) for item in stored), key=_production_first)
+
+
+def _production_first(item: Readiness) -> tuple[str, bool, float]:
+    """By agent. Of its environments, those of production come first, and then the last to have had a run."""
+    return item.agent, not is_production(item.environment), -datetime.fromisoformat(item.last_seen).timestamp()
+
+
+def _field(agent: str, environment: str | None) -> str:
+    return digest(agent, environment) if environment else digest(agent)
 
 
 class Ledger:
     """One attempt at a change. Make it with `begin`, before reading anything that the change depends on."""
 
-    def __init__(self, database: Database, revision: bytes | None, now: float) -> None:
+    def __init__(self, database: Database, revision: bytes | None, places: Places, now: float) -> None:
         self.now = now
         self.step = database.transaction()
         self.episodes: dict[str, Episode] = {}  # To write, besides those that the detectors change.
         self._database = database
         self._detectors: dict[str, Detector] = {}
-        self._places: dict[str, Readiness | None] | None = None
+        self._places = places
+        self._drifting: set[str] | None = None
         self.step.expect("HGET", self._key("head"), "revision", reply=revision)
 
     @classmethod
     async def begin(cls, database: Database) -> "Ledger":
-        revision = await database.redis.hget(database.key("drift", "head"), "revision")
-        return cls(database, revision, await database.now())
+        revision, stored = await database.redis.hmget(database.key("drift", "head"), ["revision", "places"])
+        if stored:
+            places = msgspec.msgpack.decode(stored, type=Places)
+        else:  # Format 1 kept none.
+            held = {_field(item.agent, None): float(item.runs) for item in await read_readiness(database)}
+            places = Places(MOST_SUBJECTS, _PLACE_HALF_LIFE_SECONDS, held)
+        return cls(database, revision, places, await database.now())
 
-    async def detector(self, name: str) -> Detector | None:
-        """An agent's detector, whose changes `commit` writes. None if the agent is new and there is no room."""
-        if name not in self._detectors:
-            if (agent := await read_agent(self._database, name)) is None and not await self._make_room(name):
-                return None
-            self._detectors[name] = Detector(agent or Agent(name, last_seen=self.now))
-        return self._detectors[name]
+    async def detector(self, subject: Subject, runs: int = 0) -> Detector | None:
+        """A detector whose changes `commit` writes. None for a subject whose `runs` have not yet won it a place."""
+        if not await self._claim(field := _field(*subject), runs):
+            return None
+        if field not in self._detectors:
+            self._detectors[field] = await self._read(*subject)
+        return self._detectors[field]
 
     async def commit(self) -> bool:
         """False, with nothing written, if the state has changed since `begin`."""
-        for name, detector in self._detectors.items():
-            self.step.add("HSET", self._key("agents"), digest(name), pack(detector.agent))
-            self.step.add("HSET", self._key("readiness"), digest(name), msgspec.json.encode(detector.readiness()))
+        for field, detector in self._detectors.items():
+            self.step.add("HSET", self._key("agents"), field, pack(detector.agent))
+            self.step.add("HSET", self._key("readiness"), field, msgspec.json.encode(detector.readiness()))
             self.episodes |= detector.changed
         if self.episodes:
             await self._write_episodes()
-        self.step.add("HSET", self._key("head"), "revision", secrets.token_hex(8))
+        places = msgspec.msgpack.encode(self._places)
+        self.step.add("HSET", self._key("head"), "revision", secrets.token_hex(8), "places", places)
         return not await self.step.commit()
 
-    async def _make_room(self, name: str) -> bool:
-        if self._places is None:
-            self._places = {item.agent: item for item in await read_readiness(self._database)}
-        if len(self._places) >= MOST_AGENTS:
-            busy = {*self._detectors, *(episode.agent for episode in await read_episodes(self._database, "open"))}
-            idle = [item for item in self._places.values() if item and item.agent not in busy and self._idle(item)]
-            if not idle:
-                return False
-            leaver = min(idle, key=lambda item: (item.ready, item.last_seen)).agent
-            del self._places[leaver]
-            self.step.add("HDEL", self._key("agents"), digest(leaver))
-            self.step.add("HDEL", self._key("readiness"), digest(leaver))
-        self._places[name] = None
-        return True
+    async def _claim(self, field: str, runs: int) -> bool:
+        """A subject that has an open episode, or is part of this change, never loses its place."""
+        protected: set[str] = set()
+        if field not in self._places.held:
+            if self._drifting is None:
+                episodes = await read_episodes(self._database, "open")
+                self._drifting = {_field(episode.agent, episode.environment) for episode in episodes}
+            protected = {*self._drifting, *self._detectors}
+        if loser := self._places.claim(field, runs, self.now, protected):
+            self.step.add("HDEL", self._key("agents"), loser)
+            self.step.add("HDEL", self._key("readiness"), loser)
+        return field in self._places.held
 
-    def _idle(self, item: Readiness) -> bool:
-        return item.last_seen < timestamp(self.now - (_IDLE_SECONDS_IF_READY if item.ready else _IDLE_SECONDS))
+    async def _read(self, name: str, environment: str | None) -> Detector:
+        """What is known of an agent with no environment, as from a seed file or format 1, holds for production."""
+        stored = await read_agent(self._database, name, environment)
+        detector = Detector(stored or Agent(name, environment=environment, last_seen=self.now))
+        if environment and detector.learning and (general := await read_agent(self._database, name)):
+            if not stored:
+                detector.agent.announcements = general.announcements
+            if is_production(environment) and not Detector(general).learning:
+                detector.inherit(general)
+        return detector
 
     async def _write_episodes(self) -> None:
         stored = await read_episodes(self._database, "open", self.episodes)

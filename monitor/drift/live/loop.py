@@ -8,10 +8,10 @@ import structlog
 
 from monitor import files
 from monitor.dialects import Reading
-from monitor.drift.features import Observation, by_agent, observe
 from monitor.drift.live import metrics
 from monitor.drift.live.queue import DriftQueue, Folded
 from monitor.drift.live.store import DriftStore
+from monitor.drift.observation import Observation, Subject, by_subject, observe
 from monitor.errors import InputError
 from monitor.redact import Redactor
 from monitor.rubric import load_rubrics
@@ -38,7 +38,7 @@ class _Watcher:
         self._settings, self._database = settings, database
         self._store, self._queue = DriftStore(database), DriftQueue(database)
         self._seed_runs = seed_runs
-        self._seeds: dict[str, list[Observation]] = {}
+        self._seeds: dict[Subject, list[Observation]] = {}
         self._next_tidy = 0.0
 
     async def work(self) -> bool:
@@ -61,12 +61,13 @@ class _Watcher:
         if self._seed_runs:
             # Names must be redacted as live ones are, and that takes the key in Redis.
             redact = Redactor.of(self._settings, await self._database.redaction_key()).trajectory
-            self._seeds = await asyncio.to_thread(by_agent, (observe(redact(run)) for run in self._seed_runs))
+            self._seeds = await asyncio.to_thread(by_subject, (observe(redact(run)) for run in self._seed_runs))
             self._seed_runs = []
-        armed = {item.agent for item in await self._store.baselines() if item.ready} if self._seeds else set()
-        for agent, runs in self._seeds.items():
-            if agent not in armed and await self._store.seed(agent, runs):
-                _log.info("seeded a drift baseline", agent=agent, runs=len(runs))
+        baselines = await self._store.baselines() if self._seeds else []
+        armed = {(item.agent, item.environment) for item in baselines if item.ready}
+        for subject, runs in self._seeds.items():
+            if subject not in armed and await self._store.seed(subject, runs):
+                _log.info("seeded a drift baseline", agent=subject[0], environment=subject[1], runs=len(runs))
 
 
 def _read_seed(path: Path, settings: Settings) -> list[Trajectory]:

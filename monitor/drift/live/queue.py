@@ -9,8 +9,8 @@ import zstandard
 
 from monitor.drift.detector import Detector
 from monitor.drift.episode import Episode
-from monitor.drift.features import Observation
 from monitor.drift.live.ledger import MOST_BATCHES, Ledger, pack, read_episodes
+from monitor.drift.observation import Observation, Subject
 from monitor.store.database import Database
 from monitor.store.transaction import Transaction
 from monitor.trajectory import Record
@@ -57,15 +57,17 @@ class DriftQueue:
         if not entries and not tidy:
             return Folded()
         were_open = {episode.id: episode for episode in await read_episodes(self._database, "open")}
-        runs, hidden = await asyncio.to_thread(_by_agent, [fields[b"batch"] for _, fields in entries])
+        runs, hidden = await asyncio.to_thread(_by_subject, [fields[b"batch"] for _, fields in entries])
         detectors, counted = list[Detector](), 0
-        for name in dict.fromkeys([*runs, *(episode.agent for episode in were_open.values() if tidy)]):
-            if detector := await ledger.detector(name):
-                await asyncio.to_thread(_feed, detector, runs[name])
+        busiest_first = sorted(runs, key=lambda subject: -len(runs[subject]))
+        drifting = [(episode.agent, episode.environment) for episode in were_open.values() if tidy]
+        for subject in dict.fromkeys([*busiest_first, *drifting]):
+            if detector := await ledger.detector(subject, len(runs[subject])):
+                await asyncio.to_thread(_feed, detector, runs[subject])
                 if len(entries) < _BATCHES_PER_FOLD:  # With batches still waiting, a version only seems silent.
                     detector.tidy(ledger.now)
                 detectors.append(detector)
-                counted += len(runs[name])
+                counted += len(runs[subject])
         if entries:
             ledger.step.add("XDEL", self._queue, *(entry for entry, _ in entries))
             ledger.step.add("HINCRBY", self._head, "folded", len(entries))
@@ -85,13 +87,13 @@ class DriftQueue:
         return stream["length"], max(0, stream["entries-added"] - stream["length"] - folded)
 
 
-def _by_agent(packed: Sequence[bytes]) -> tuple[defaultdict[str, list[tuple[Observation, float]]], int]:
-    runs, hidden = defaultdict[str, list[tuple[Observation, float]]](list), 0
+def _by_subject(packed: Sequence[bytes]) -> tuple[defaultdict[Subject, list[tuple[Observation, float]]], int]:
+    runs, hidden = defaultdict[Subject, list[tuple[Observation, float]]](list), 0
     for data in packed:
         batch = msgspec.msgpack.decode(zstandard.decompress(data), type=_Batch)
         hidden += batch.hidden
         for run in batch.runs:
-            runs[run.agent].append((run, batch.at))
+            runs[run.subject].append((run, batch.at))
     return runs, hidden
 
 

@@ -7,14 +7,15 @@ from monitor.drift.baseline import Baseline
 from monitor.drift.comparison import Comparison, compare
 from monitor.drift.detector import Detector
 from monitor.drift.episode import Acceptance, Announcement, Episode, Readiness, signature
-from monitor.drift.features import Observation, name, observe
+from monitor.drift.features import name
 from monitor.drift.live.judged import pass_rates
-from monitor.drift.live.ledger import Ledger, read_agent, read_episodes, read_readiness
+from monitor.drift.live.ledger import MOST_SUBJECTS, Ledger, read_agent, read_episodes, read_readiness
 from monitor.drift.live.metrics import labels_of
 from monitor.drift.live.queue import DriftQueue
+from monitor.drift.observation import Observation, Subject, observe
 from monitor.drift.state import Agent
 from monitor.errors import InputError, Unavailable
-from monitor.metrics.labels import MOST_AGENTS
+from monitor.rubric import Rubric
 from monitor.store.database import Database
 from monitor.store.transaction import Transaction
 from monitor.trajectory import Record, Trajectory, timestamp
@@ -22,6 +23,7 @@ from monitor.trajectory import Record, Trajectory, timestamp
 ANNOUNCED_FOR_SECONDS = 7 * 86400
 _MOST_ANNOUNCED_TOOLS = 100
 _ATTEMPTS = 100
+_RUNS_FOR_A_DECISION = 100  # What a person's announcement or restore weighs, when every place is taken.
 
 _Result = TypeVar("_Result")
 
@@ -31,6 +33,7 @@ class SavedAgent(Record):
     baseline: Baseline | None
     usual_models: tuple[str, ...]
     announcements: tuple[Announcement, ...]
+    environment: str | None = None
 
 
 class DriftBackup(Record):
@@ -44,15 +47,17 @@ class DriftStore:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def observe(self, step: Transaction, runs: Sequence[Trajectory], now: float) -> None:
+    def observe(
+        self, step: Transaction, runs: Sequence[Trajectory], now: float, rubrics: Sequence[Rubric] = ()
+    ) -> None:
         if runs:
-            DriftQueue(self._database).push(step, [observe(run) for run in runs], now)
+            DriftQueue(self._database).push(step, [observe(run, rubrics) for run in runs], now)
 
-    async def seed(self, agent: str, runs: Sequence[Observation]) -> bool:
+    async def seed(self, subject: Subject, runs: Sequence[Observation]) -> bool:
         """Makes these runs an agent's baseline. False if it already has as good a one, or has no place."""
 
         async def work(ledger: Ledger) -> bool:
-            detector = await ledger.detector(agent)
+            detector = await ledger.detector(subject, len(runs))
             if not detector or not detector.learning or detector.readiness().runs >= len(runs):
                 return False
             detector.seed(runs)
@@ -69,14 +74,15 @@ class DriftStore:
         version: str | None = None,
         tool: str | None = None,
         signal: str | None = None,
+        environment: str | None = None,
         *,
         open_only: bool = False,
     ) -> list[Episode]:
         """The open ones first, then the newest. A filter takes a value, or the metric label that stands for it."""
 
         def wanted(episode: Episode) -> bool:
-            own = (episode.agent, episode.version, episode.tool, episode.signal)
-            filters = zip((agent, version, tool, signal), own, labels_of(episode), strict=True)
+            own = (episode.agent, episode.version, episode.tool, episode.signal, episode.environment)
+            filters = zip((agent, version, tool, signal, environment), own, labels_of(episode), strict=True)
             return all(not asked or name(asked) in values for asked, *values in filters)
 
         shelves = [await read_episodes(self._database, shelf) for shelf in ("open", "ended")[: 1 if open_only else 2]]
@@ -100,14 +106,14 @@ class DriftStore:
                 raise InputError(
                     f"this episode ended at {episode.ended} ({episode.ending}); there is nothing to accept"
                 )
-            detector = await self._detector(ledger, episode.agent)
+            detector = await self._detector(ledger, (episode.agent, episode.environment))
             detector.accept(episode.id, Acceptance(by=by, why=why, at=timestamp(ledger.now)), ledger.now)
             return detector.changed.get(episode.id)
 
         return await self._change(work)
 
     async def announce(self, agent: str, version: str, *, by: str, why: str, tools: Sequence[str] = ()) -> Announcement:
-        """Accepts the version's open episode, or else its next one."""
+        """Accepts the version's open episode, or else its next one, in each environment."""
         by, why = signature(by, why)
         if not agent.strip() or not version.strip():
             raise InputError("an announcement needs an agent and a version, as the traces name them")
@@ -124,17 +130,41 @@ class DriftStore:
                 at=timestamp(ledger.now),
                 expires=timestamp(ledger.now + ANNOUNCED_FOR_SECONDS),
             )
-            (await self._detector(ledger, announcement.agent)).announce(announcement, ledger.now)
+            for environment in await self._environments(agent) or [None]:
+                detector = await self._detector(ledger, (announcement.agent, environment), _RUNS_FOR_A_DECISION)
+                detector.announce(announcement, ledger.now)
             return announcement
 
         return await self._change(work)
 
-    async def compare(self, agent: str, *, baseline: str, candidate: str) -> Comparison:
+    async def compare(
+        self,
+        agent: str,
+        *,
+        baseline: str,
+        candidate: str,
+        environment: str | None = None,
+        tolerance: float | None = None,
+    ) -> Comparison:
+        """With no `environment`, in the first one that has run both versions. Production comes first."""
         if not baseline or not candidate or baseline == candidate:
             raise InputError("name two different versions: the baseline and the candidate")
-        state = await read_agent(self._database, name(agent)) or Agent(name(agent))
-        judged = await pass_rates(self._database, agent, baseline, candidate)
-        return compare(state, name(baseline), name(candidate), judged, await self._database.now())
+        versions = {name(baseline), name(candidate)}
+        if environment:
+            environment = name(environment)
+        else:
+            own = [item for item in await self.baselines() if item.agent == name(agent)]
+            best = max(own, key=lambda item: len(versions & {v or "unknown" for v in item.versions}), default=None)
+            environment = best.environment if best else None
+        state = await read_agent(self._database, name(agent), environment)
+        return compare(
+            state or Agent(name(agent), environment=environment),
+            name(baseline),
+            name(candidate),
+            await pass_rates(self._database, agent, environment, baseline, candidate),
+            await self._database.now(),
+            tolerance,
+        )
 
     async def forget(self, run_ids: Iterable[str]) -> None:
         gone = set(run_ids)
@@ -146,16 +176,17 @@ class DriftStore:
                 if gone & {episode.first_run, *episode.examples}:
                     ledger.episodes[episode.id] = episode.without(gone)
             for item in await self.baselines():
-                (await self._detector(ledger, item.agent)).forget(gone)
+                (await self._detector(ledger, (item.agent, item.environment))).forget(gone)
 
         await self._change(work)
 
     async def dump(self) -> DriftBackup:
         saved = []
         for item in await self.baselines():
-            if agent := await read_agent(self._database, item.agent):
+            if agent := await read_agent(self._database, item.agent, item.environment):
                 baseline = agent.baselines[Detector(agent).current_baseline()] if item.ready else None
-                saved.append(SavedAgent(agent.name, baseline, tuple(agent.usual_models), tuple(agent.announcements)))
+                models, announcements = tuple(agent.usual_models), tuple(agent.announcements)
+                saved.append(SavedAgent(agent.name, baseline, models, announcements, agent.environment))
         return DriftBackup(tuple(saved), tuple(episode for episode in await self.episodes() if episode.acceptance))
 
     async def restore(self, backup: DriftBackup) -> None:
@@ -164,7 +195,7 @@ class DriftStore:
         async def work(ledger: Ledger) -> None:
             ledger.episodes |= {episode.id: episode for episode in backup.accepted if episode.ended}
             for saved in backup.agents:
-                detector = await self._detector(ledger, saved.name)
+                detector = await self._detector(ledger, (saved.name, saved.environment), _RUNS_FOR_A_DECISION)
                 if saved.baseline and detector.learning:
                     agent = detector.agent
                     agent.baselines, agent.learning, agent.usual_models = {0: saved.baseline}, [], [*saved.usual_models]
@@ -181,8 +212,11 @@ class DriftStore:
                 return result
         raise Unavailable("overloaded", "the drift detector is working through a backlog; try again")
 
+    async def _environments(self, agent: str) -> list[str | None]:
+        return [item.environment for item in await self.baselines() if item.agent == name(agent)]
+
     @staticmethod
-    async def _detector(ledger: Ledger, agent: str) -> Detector:
-        if (detector := await ledger.detector(agent)) is None:
-            raise InputError(f"{agent!r} is a new agent, and drift is already followed for the limit of {MOST_AGENTS}")
+    async def _detector(ledger: Ledger, subject: Subject, runs: int = 0) -> Detector:
+        if (detector := await ledger.detector(subject, runs)) is None:
+            raise InputError(f"{subject[0]!r} is a new agent, and busier ones have all {MOST_SUBJECTS} baselines")
         return detector

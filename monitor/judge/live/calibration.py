@@ -16,6 +16,7 @@ from monitor.store.transaction import Transaction
 from monitor.trajectory import Record, Trajectory, Verdict
 
 WINDOW_DAYS = 30
+MOST_FIELDS = 20_000  # Of one day's hash. A version takes up to seven for each criterion.
 _DAY = 86400
 _MOST_DISAGREEMENTS = 50
 
@@ -31,7 +32,18 @@ class _Question(Record, order=True):
 
 
 _Subject = tuple[_Question, str, str | None]  # With an agent and its version.
-_decode_field = msgspec.json.Decoder(tuple[_Subject, str, str]).decode
+
+
+class _Field(Record, array_like=True, omit_defaults=True):
+    """A field of a day's hash. This is a stored format."""
+
+    subject: _Subject
+    answer: str  # Empty for the time of the last verdict.
+    name: str
+    environment: str | None = None
+
+
+_decode_field = msgspec.json.Decoder(_Field).decode
 
 
 class Agreement(_Question, kw_only=True):
@@ -88,37 +100,66 @@ class Calibration:
 
     def add(self, step: Transaction, run: Trajectory, verdicts: Sequence[Verdict], chance: float, now: float) -> None:
         """Counts the verdicts of one rubric on a run of the random sample."""
-        key, first = self._key(int(now // _DAY)), verdicts[0]
+        key, first, environment = self._key(int(now // _DAY)), verdicts[0], run.environment
         for criterion, answer in estimates.with_overall({v.criterion: v.verdict for v in verdicts}).items():
             if answer in ("pass", "fail"):
                 question = _Question(first.rubric, first.rubric_version, first.model, first.scripted, criterion)
                 subject = question, run.agent, run.version
                 for name, amount in (("runs", 1), ("weight", 1 / chance), ("squares", 1 / chance**2)):
-                    step.add("HINCRBYFLOAT", key, msgspec.json.encode((subject, answer, name)), amount)
-                step.add("HSET", key, msgspec.json.encode((subject, "", "at")), now)
+                    step.add(
+                        "HINCRBYFLOAT", key, msgspec.json.encode(_Field(subject, answer, name, environment)), amount
+                    )
+                step.add("HSET", key, msgspec.json.encode(_Field(subject, "", "at", environment)), now)
         step.add("EXPIRE", key, (WINDOW_DAYS + 1) * _DAY)
 
-    async def report(self, rubric: str | None = None) -> Report:
+    async def trim(self) -> None:
+        """Keeps a day's tallies under their cap, by dropping those of the versions with the least traffic."""
+        redis, today = self._database.redis, int(await self._database.now() // _DAY)
+        for key in map(self._key, (today - 1, today)):
+            if await redis.hlen(key) > MOST_FIELDS:
+                surplus = await asyncio.to_thread(_least_busy, await redis.hgetall(key))
+                if surplus:  # Another replica may have been first.
+                    await redis.hdel(key, *surplus)
+
+    async def report(self, rubric: str | None = None, environment: str | None = None) -> Report:
         today, reads = int(await self._database.now() // _DAY), self._database.redis.pipeline(transaction=False)
         first_day = today - WINDOW_DAYS + 1
         for day in range(first_day, today + 1):
             reads.hgetall(self._key(day))
         days, labels = await reads.execute(), await Labels(self._database).all()
-        report = await asyncio.to_thread(_report, days, labels, first_day * _DAY)
+        report = await asyncio.to_thread(_report, days, labels, first_day * _DAY, environment)
         return Report(
             [entry for entry in report.agreements if rubric in (None, entry.rubric)],
             [entry for entry in report.pass_rates if rubric in (None, entry.rubric)],
             [entry for entry in report.reviewers if rubric in (None, entry.rubric)],
         )
 
-    async def pass_rates(self, agent: str | None = None) -> list[PassRate]:
-        return [rate for rate in (await self.report()).pass_rates if agent in (None, rate.agent)]
+    async def pass_rates(self, agent: str | None = None, environment: str | None = None) -> list[PassRate]:
+        report = await self.report(environment=environment)
+        return [rate for rate in report.pass_rates if agent in (None, rate.agent)]
 
     def _key(self, day: int) -> str:
         return self._database.key("tallies", str(day))
 
 
-def _report(days: list[dict[bytes, bytes]], labels: list[Label], since: float) -> Report:
+def _least_busy(day: dict[bytes, bytes]) -> list[bytes]:
+    """The fields past the cap. A version goes whole, since half of its tallies would give a wrong rate."""
+    fields: defaultdict[tuple[str | None, ...], list[bytes]] = defaultdict(list)
+    traffic: defaultdict[tuple[str | None, ...], float] = defaultdict(float)
+    for stored, value in day.items():
+        field = _decode_field(stored)
+        question, agent, version = field.subject
+        fields[agent, version, field.environment].append(stored)
+        if field.name == "weight" and question.criterion == estimates.OVERALL:
+            traffic[agent, version, field.environment] += float(value)
+    dropped: list[bytes] = []
+    for quietest in sorted(fields, key=traffic.__getitem__):
+        if len(day) - len(dropped) > MOST_FIELDS:
+            dropped += fields[quietest]
+    return dropped
+
+
+def _report(days: list[dict[bytes, bytes]], labels: list[Label], since: float, environment: str | None) -> Report:
     audited: defaultdict[_Question, list[_Audited]] = defaultdict(list)
     recent: defaultdict[_Subject, list[Pair]] = defaultdict(list)
     audits: defaultdict[tuple[str, str], list[Label]] = defaultdict(list)  # By rubric and run, oldest first.
@@ -132,14 +173,16 @@ def _report(days: list[dict[bytes, bytes]], labels: list[Label], since: float) -
     tallies: defaultdict[_Subject, dict[str, Tally]] = defaultdict(lambda: {"pass": Tally(), "fail": Tally()})
     last_judged: dict[_Subject, float] = {}
     for field, value in (item for day in days for item in day.items()):
-        subject, answer, name = _decode_field(field)
+        subject, answer, name, judged_in = structs.astuple(_decode_field(field))
+        if environment and judged_in and judged_in != environment:
+            continue
         if answer:
             tally = tallies[subject][answer]
             setattr(tally, name, getattr(tally, name) + float(value))
         else:
-            last_judged[subject] = float(value)
+            last_judged[subject] = max(float(value), last_judged.get(subject, 0))
     questions = sorted(audited, key=lambda question: (-max(entry.judge.at for entry in audited[question]), question))
-    subjects = sorted(tallies, key=lambda subject: (-last_judged[subject], subject[0]))
+    subjects = sorted(tallies, key=lambda subject: (-last_judged.get(subject, 0), subject[0]))
     return Report(
         [_agreement(question, audited[question]) for question in questions],
         [

@@ -47,6 +47,7 @@ async def run(settings: Settings, database: Database, rubrics: LiveRubrics, *, s
         metrics.show_load(await Jobs(database).state(), await budget.state())
 
     async def calibrate() -> None:
+        await Calibration(database).trim()
         metrics.show_calibration(await Calibration(database).report())
         await Audits(database).trim(settings, await database.now())
         await Jobs(database).tidy()

@@ -1,9 +1,12 @@
 """Episodes of drift, what people say about them, and the comparison that a rollout gates on."""
 
+from typing import Annotated
+
+from msgspec import Meta
 from starlette.exceptions import HTTPException
 
 from monitor.drift.comparison import Comparison
-from monitor.drift.episode import Announcement, Episode, Readiness
+from monitor.drift.episode import Announcement, Episode, Readiness, signature
 from monitor.trajectory import Record
 from monitor.web.api.authors import Authored
 from monitor.web.routing import Router
@@ -17,6 +20,7 @@ class EpisodeQuery(Record, kw_only=True):
     version: str | None = None
     tool: str | None = None
     signal: str | None = None
+    environment: str | None = None
     open: bool = False
 
 
@@ -42,6 +46,10 @@ class CompareQuery(Record, kw_only=True):
     agent: str
     baseline: str
     candidate: str
+    environment: Annotated[str | None, Meta(description="Default: where both have run, production first.")] = None
+    tolerance: (
+        Annotated[float, Meta(gt=0, lt=1, description="The largest difference in a share that passes.")] | None
+    ) = None
 
 
 @route("GET", "/episodes")
@@ -49,7 +57,7 @@ async def list_episodes(site: Site, query: EpisodeQuery) -> Episodes:
     """List episodes of drift, the open ones first"""
     return Episodes(
         await site.drift.episodes(
-            agent=query.agent, version=query.version, tool=query.tool, signal=query.signal, open_only=query.open
+            query.agent, query.version, query.tool, query.signal, query.environment, open_only=query.open
         )
     )
 
@@ -62,8 +70,15 @@ async def get_episode(site: Site, id: str) -> Episode:
 
 @route("POST", "/episodes/{id}/accept")
 async def accept_episode(site: Site, who: str, id: str, body: Reason) -> Episode:
-    """Accept an episode's behaviour as the new normal, which ends it"""
-    return _found(await site.drift.accept(id, by=body.author(who), why=body.why))
+    """Accept what an episode shows as the new normal, which ends it
+
+    The answer is 409 if someone else has accepted it already.
+    """
+    by, why = signature(body.author(who), body.why)
+    episode = _found(await site.drift.accept(id, by=by, why=why))
+    if (first := episode.acceptance) and (first.by, first.why) != (by, why):
+        raise HTTPException(409, f"{first.by} has already accepted this change: “{first.why}” Yours was not recorded.")
+    return episode
 
 
 @route("POST", "/announcements")
@@ -77,7 +92,7 @@ async def announce_change(site: Site, who: str, body: NewAnnouncement) -> Announ
 
 @route("GET", "/baselines")
 async def list_baselines(site: Site) -> Baselines:
-    """Say whether each agent's baseline is ready"""
+    """Say whether each baseline is ready, with the last shifts in its agent's requests"""
     return Baselines(await site.drift.baselines())
 
 
@@ -87,7 +102,13 @@ async def compare_versions(site: Site, query: CompareQuery) -> Comparison:
 
     The verdict is `pass`, `fail` or `not enough data`.
     """
-    return await site.drift.compare(query.agent, baseline=query.baseline, candidate=query.candidate)
+    return await site.drift.compare(
+        query.agent,
+        baseline=query.baseline,
+        candidate=query.candidate,
+        environment=query.environment,
+        tolerance=query.tolerance,
+    )
 
 
 def _found(episode: Episode | None) -> Episode:

@@ -83,7 +83,7 @@ async def get_overview(site: Site, query: OverviewQuery) -> Overview:
     now, spool = await site.database.now(), Spool(site.database, site.settings)
     seen = await site.history.query(trends.last_seen)
     episodes = await site.drift.episodes(open_only=True)
-    baselines = {readiness.agent: readiness for readiness in await site.drift.baselines()}
+    baselines = {readiness.agent: readiness for readiness in reversed(await site.drift.baselines())}
     rates = await Calibration(site.database).pass_rates()
     drifting, quiet_for = {episode.agent for episode in episodes}, now - max(seen.values(), default=now)
     names = sorted(
