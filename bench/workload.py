@@ -15,15 +15,15 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 _COMMON = "the to a and of is for order your I you in that refund it we was with this on have be not customer"
 _seeded = random.Random(1)
-_WORDS = _COMMON.split() + [
+WORDS = _COMMON.split() + [
     "".join(_seeded.choices("eeeettaaooiinnsshhrrdllcumwfgypbvk", k=_seeded.randint(3, 10))) for _ in range(4000)
 ]
-_WEIGHTS = list(itertools.accumulate(1 / rank for rank in range(1, len(_WORDS) + 1)))
+_WEIGHTS = list(itertools.accumulate(1 / rank for rank in range(1, len(WORDS) + 1)))
 _STAMP = b"\xf0\xe1\xd2\xc3\xb4\xa5\x96\x87"  # Starts every trace and conversation id; see `restamp`.
 
 
 def _text(draw, words):
-    return " ".join(draw.choices(_WORDS, cum_weights=_WEIGHTS, k=words))
+    return " ".join(draw.choices(WORDS, cum_weights=_WEIGHTS, k=words))
 
 
 def _json(value):

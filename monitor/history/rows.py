@@ -4,12 +4,11 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import msgspec
-import zstandard
 from msgspec import structs
 from sqlalchemy import BigInteger, ColumnElement, Connection, bindparam, delete, exists, func, insert, select, update
 
 from monitor.faults import causes_of
-from monitor.history import trends
+from monitor.history import compression, trends
 from monitor.history.facets import facets_of, words_of
 from monitor.history.index import Terms, index_for
 from monitor.history.index.terms import hash64
@@ -31,7 +30,7 @@ def read(connection: Connection, where: ColumnElement[bool]) -> list[Stored]:
     columns = runs.c.at, bodies.c.record, bodies.c.fields, runs.c.instructions, runs.c.tools
     found = connection.execute(select(*columns).join(bodies, bodies.c.at == runs.c.at).where(where)).all()
     hashes = {key for row in found for key in (row.instructions, row.tools)} - {None}
-    unpack, shared = zstandard.ZstdDecompressor().decompress, dict[int | None, Any]({None: None})
+    unpack, shared = compression.decompressor(), dict[int | None, Any]({None: None})
     for key, body in connection.execute(select(prompts).where(prompts.c.hash.in_(hashes))) if hashes else ():
         shared[key] = msgspec.json.decode(unpack(body), type=str | tuple[Tool, ...])
     return [
@@ -123,7 +122,7 @@ def _insert(connection: Connection, new: Sequence[Stored], derived: dict[int, tu
     """Returns the bytes added."""
     if not new:
         return 0
-    pack, shared = zstandard.ZstdCompressor(level=3).compress, dict[bytes, int]()
+    pack, shared = compression.compressor(), dict[bytes, int]()
 
     def share(value: object) -> int | None:
         if value is not None and (text := _encode(value)) not in shared:

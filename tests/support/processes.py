@@ -111,16 +111,18 @@ class RedisServer(Process):
 class PostgresServer(Process):
     """PostgreSQL refuses to run as root, so under root it runs as `nobody`, in a folder which that user can reach."""
 
-    def __init__(self, *options):
+    def __init__(self, *options, folder=None):
         debian = sorted(map(str, Path("/usr/lib/postgresql").glob("*/bin/postgres")))
         server = Path(program("postgres", *debian)).resolve()
-        self.port, self.folder = free_port(), Path(tempfile.mkdtemp(prefix="toolwatch-postgres-"))
+        self.port, self.folder = free_port(), folder or Path(tempfile.mkdtemp(prefix="toolwatch-postgres-"))
+        self.folder.mkdir(exist_ok=True)
         self.url, data = f"postgresql://postgres@127.0.0.1:{self.port}/postgres", self.folder / "data"
         user = ["setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups"] if os.getuid() == 0 else []
         if user:
             shutil.chown(self.folder, "nobody")
         initdb = [*user, server.with_name("initdb"), "--no-sync", "--auth=trust", "--username=postgres", "-E", "UTF8"]
-        subprocess.run([*initdb, data], check=True, capture_output=True, cwd=self.folder)
+        if not data.exists():
+            subprocess.run([*initdb, data], check=True, capture_output=True, cwd=self.folder)
         address = ["-h", "127.0.0.1", "-p", self.port, "-k", ""]
         super().__init__([*user, server, "-D", data, *address, "-F", *options], self.folder / "postgres.log")
 

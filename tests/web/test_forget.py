@@ -54,8 +54,8 @@ async def test_forgetting_a_user_leaves_nothing_of_their_runs_in_redis_or_its_fi
     Jobs(database).bury(step, DeadLetter(job, "refused", "The provider quotes Ana."))
     await step.commit()
     server.client.save()
-    marks = [run.id, run.trace_ids[0], waiting[0].trace_id.hex(), "house of ana", "Ana rang.", "quotes Ana"]
-    marks += episode.examples
+    marks = [run.trace_ids[0], waiting[0].trace_id.hex(), "house of ana", "Ana rang.", "quotes Ana"]
+    marks += [f"run:{run_id}" for run_id in (run.id, *episode.examples)]
 
     def on_disk():
         files = b"".join(path.read_bytes() for path in (*folder.glob("*.rdb"), *folder.glob("appendonlydir/*")))
@@ -69,6 +69,8 @@ async def test_forgetting_a_user_leaves_nothing_of_their_runs_in_redis_or_its_fi
     )
     eventually(lambda: len(list(folder.glob("appendonlydir/*"))) == 3)  # Redis deletes the old files in the background.
     assert on_disk() == []
+    naming = [key for key in server.client.scan_iter() if run.id.encode() in server.client.dump(key)]
+    assert naming == [database.key("feed", "removals").encode()]  # Copies of history that are offline need the ids.
     detectors = repr([await read_agent(database, name) for name in ("sales", "support")])  # Compressed on disk.
     assert [run_id for run_id in everyone if run_id in detectors] == [other.id]
     assert other.id.encode() in (folder / "dump.rdb").read_bytes()
@@ -88,11 +90,11 @@ async def test_forgetting_a_user_leaves_nothing_of_their_runs_in_redis_or_its_fi
     ],
 )
 async def test_runs_that_repeat_the_forgotten_text_go_too_and_no_others(database, history, web, kind, value, gone):
-    history, shared = Context(messages=(Message(kind="user", text="Earlier."),)), ("b" * 32,)
+    earlier, shared = Context(messages=(Message(kind="user", text="Earlier."),)), ("b" * 32,)
     runs = {
         "first": make_run(user_id="u1", conversation_id="c1", started=timestamp(1)),
-        "second": make_run(user_id="u1", conversation_id="c1", started=timestamp(2), context=history, trace_ids=shared),
-        "third": make_run(conversation_id="c1", started=timestamp(3), context=history),
+        "second": make_run(user_id="u1", conversation_id="c1", started=timestamp(2), context=earlier, trace_ids=shared),
+        "third": make_run(conversation_id="c1", started=timestamp(3), context=earlier),
         "helper": make_run(agent="billing", trace_ids=shared),
         "batched": make_run(user_id="u2", conversation_id="c2", trace_ids=shared),
         "unrelated": make_run(),

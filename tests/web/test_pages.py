@@ -98,10 +98,9 @@ async def test_an_accepted_path_matches_later_runs_on_its_redacted_values(web, d
 
 async def test_a_count_is_exact_or_says_that_it_is_not(web, database, monkeypatch):
     monkeypatch.setattr(pages, "_MOST_COUNTED", 2)
-    await store(database, *(make_run() for _ in range(5)))
-    for query in ("", "agent=support&since=1h", "agent=support&tool=check_order"):
-        assert "Runs 5 runs" in await text_of(web, f"/runs?{query}")
-    assert "Over 2 runs" in await text_of(web, "/runs?agent=support&tool=check_order&since=1h")
+    await store(database, make_run(), make_run(), make_run(agent="sales"))
+    assert "Runs 2 runs" in await text_of(web, "/runs?agent=support&since=1h")
+    assert "Over 2 runs" in await text_of(web, "/runs")
 
 
 async def test_a_group_says_which_versions_its_runs_come_from(web, database):
