@@ -5,9 +5,10 @@ from hashlib import blake2b
 
 from msgspec import structs
 
-from monitor.trajectory import Finding, Record, Review, Trajectory, Verdict
+from monitor.trajectory import Feedback, Finding, Record, Review, Trajectory, Verdict
 
 WHOLE_RUN = "run"  # In place of a cause id, where someone decided a run that nothing had flagged.
+FEEDBACK = "feedback:"  # With a name after it, the check of a finding that negative feedback makes.
 
 
 class Cause(Record, kw_only=True, omit_defaults=True):
@@ -58,6 +59,21 @@ def causes_of(run: Trajectory) -> list[Cause]:
 def waiting(run: Trajectory) -> list[Cause]:
     """The faults that no one has decided."""
     return [cause for cause in causes_of(run) if cause.id not in run.decisions]
+
+
+def with_feedback(run: Trajectory, later: Sequence[Feedback]) -> Trajectory:
+    """Each source's latest value stands, and a `false` is a finding that flags the run."""
+    if not later:
+        return run
+    standing = tuple({(each.name, each.by): each for each in (*run.feedback, *later)}.values())
+    findings = tuple(finding for finding in run.findings if not finding.check.startswith(FEEDBACK))
+    findings += tuple(
+        Finding(check=FEEDBACK + each.name, severity="flag", message=each.comment or "The feedback is false.")
+        for each in standing
+        if each.value is False
+    )
+    run = structs.replace(run, feedback=standing, findings=findings)
+    return structs.replace(run, flagged=bool(causes_of(run)))
 
 
 def with_reviews(run: Trajectory, reviews: Sequence[Review]) -> Trajectory:

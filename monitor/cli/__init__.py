@@ -14,6 +14,7 @@ _COMMANDS = {
     "drift": "drift",
     "accept": "accept",
     "rubric": "rubric",
+    "mcp": "mcp",
     "requeue": "requeue",
     "forget": "forget",
     "export": "export",

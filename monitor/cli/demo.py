@@ -28,8 +28,8 @@ def command(settings: Settings) -> None:
     """Run `serve` with an example agent that sends live traffic, and soon ships a bad version.
 
     It needs no key: without --judge-model, a scripted stand-in gives the verdicts. The flags are those of `serve`,
-    with other defaults: a rubric for that agent, --settle 1, a temporary --data-dir and, with --redis-url, the namespace
-    toolwatch-demo.
+    with other defaults: a rubric for that agent, --settle 1, a temporary --data-dir and, with --redis-url, the
+    namespace toolwatch-demo.
     """
     options.refuse_unknown_variables()
     logs.configure()

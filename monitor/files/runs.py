@@ -18,6 +18,7 @@ from monitor.trajectory import (
     Call,
     Context,
     ExpectedCall,
+    Feedback,
     Gap,
     Json,
     Message,
@@ -53,6 +54,7 @@ class _Run(Struct):
     success: bool | float | str | None = None
     state: Json = None
     labels: dict[str, Answer] | None = None
+    feedback: tuple[Feedback, ...] = ()
 
     trace_ids: tuple[str, ...] = ()
     span_id: str | None = None
@@ -74,7 +76,7 @@ class _Run(Struct):
 _KEYS = frozenset(_Run.__struct_fields__)
 _NAMES = ("version", "environment", "model", "task", "conversation_id", "user_id")
 _AS_THEY_ARE = (
-    *("labels", "trace_ids", "span_id", "duration_seconds", "context"),
+    *("labels", "feedback", "trace_ids", "span_id", "duration_seconds", "context"),
     *("input_tokens", "output_tokens", "gaps"),
 )
 

@@ -13,7 +13,7 @@ from monitor.metrics.labels import label
 from monitor.store import runs
 from monitor.store.database import digest
 from monitor.store.runs import Stored
-from monitor.trajectory import Json, Record, Trajectory
+from monitor.trajectory import Feedback, Json, Record, Trajectory
 
 CLEAN, FLAGGED, WAITING, JUDGED, REVIEWED = "clean", "flagged", "waiting", "judged", "reviewed"
 LABELLED, UNLABELLED = "labelled", "unlabelled"
@@ -63,6 +63,7 @@ def facets_of(stored: Stored, run: Trajectory) -> set[str]:
     names += [("check", finding.check) for finding in run.findings]
     names += [("gap", gap.kind) for gap in run.gaps]
     names += [("criterion", verdict.criterion) for verdict in run.verdicts if verdict.verdict == "fail"]
+    names += [("feedback", name) for feedback in run.feedback for name in _feedback_names(feedback)]
     ids = [("conversation_id", run.conversation_id), ("user_id", run.user_id)]
     ids += [("trace_id", trace_id) for trace_id in run.trace_ids]
     ids += [("attribute", f"{key}={value}") for key, value in run.attributes.items()]
@@ -97,6 +98,11 @@ def split(text: str) -> set[bytes]:
     text = unicodedata.normalize("NFC", _ACCENTS.sub("", unicodedata.normalize("NFKD", text).casefold()))
     pieces = [run[at : at + size] for run in _UNSPACED.findall(text) for at in range(len(run)) for size in (1, 2)]
     return {word.encode() for word in (*pieces, *_WORD.findall(_UNSPACED.sub(" ", text)))}
+
+
+def _feedback_names(feedback: Feedback) -> list[str]:
+    value = str(feedback.value).lower()
+    return [feedback.name, f"{feedback.name}={value}", value] if isinstance(feedback.value, bool) else [feedback.name]
 
 
 def _texts_in(value: Json) -> Iterator[str]:

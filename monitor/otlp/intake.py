@@ -94,7 +94,7 @@ class Reservation:
         self.hold(len(body))
         read = wire.from_json if is_json else wire.from_protobuf
         rejected, why = await self.intake.accept(lambda: read(body, self.signal.request), len(body))
-        partial = {self.signal.rejected_field: rejected, "error_message": why} if rejected else None
+        partial = {self.signal.rejected_field: rejected, "error_message": why} if why else None
         return self.signal.response(partial_success=partial)
 
 

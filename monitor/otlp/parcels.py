@@ -22,10 +22,11 @@ from monitor import dialects
 from monitor.dialects.attributes import may_be_own
 from monitor.otlp import decode
 from monitor.otlp.wire import MOST_BODY_BYTES, TooLarge
-from monitor.span import Attributes, LogRecord, Parcel, Span
+from monitor.span import Attributes, Event, LogRecord, Parcel, Span
 
 MOST_RECORDS = 100_000  # In one request.
 
+_EVALUATION = "gen_ai.evaluation.result"
 _FRAME_HEAD = struct.Struct(">I?")  # The length, and whether it is compressed.
 _FRAME_BYTES = 4 * 2**20
 _MOST_OWN_BYTES = 2**14  # For an attribute of the application on a link, which may be a whole object of metadata.
@@ -53,6 +54,7 @@ class Packed(Struct):
     agent_records: int = 0
     other_records: int = 0
     invalid_records: int = 0
+    evaluations: list[tuple[LogRecord, str | None]] = field(default_factory=list)  # With the service that sent each.
 
 
 def pack(request: decode.Request, link_keys: frozenset[str]) -> Packed:
@@ -107,6 +109,8 @@ def _group_spans(
                 trace, remote = traces[trace_id], bool(span.flags & decode.PARENT_IS_REMOTE)
                 is_root = remote or not any(parent_id)
                 trace.has_root |= is_root
+                if span.events:
+                    packed.evaluations += _evaluations(span, of_resource.resource)
                 kept = {}
                 for pair in span.attributes:
                     if (key := pair.key) in dialects.ACTIVITY_KEYS:
@@ -123,15 +127,28 @@ def _group_spans(
 
 
 def _group_logs(request: ExportLogsServiceRequest, traces: dict[bytes, _Trace], packed: Packed) -> None:
-    groups = [scoped.log_records for of_resource in request.resource_logs for scoped in of_resource.scope_logs]
-    _check_count(sum(map(len, groups)))
-    for log in (log for group in groups for log in group):
-        if not dialects.is_agent_log(decode.event_name(log)):
+    groups = [(logs.resource, scoped.log_records) for logs in request.resource_logs for scoped in logs.scope_logs]
+    _check_count(sum(len(group) for _, group in groups))
+    for resource, log in ((resource, log) for resource, group in groups for log in group):
+        if (name := decode.event_name(log)) == _EVALUATION:
+            packed.evaluations.append((decode.log_record(log), _service(resource)))
+        elif not dialects.is_agent_log(name):
             packed.other_records += 1
         elif decode.valid_ids(log.trace_id, log.span_id):
             traces[log.trace_id].agent_records.append((None, log))
         else:
             packed.invalid_records += 1
+
+
+def _evaluations(span: trace_pb2.Span, resource: Resource) -> Iterator[tuple[LogRecord, str | None]]:
+    for event in span.events:
+        if event.name == _EVALUATION:
+            decoded = Event(name=event.name, attributes=decode.attributes(event.attributes))
+            yield LogRecord(trace_id=span.trace_id.hex(), span_id=span.span_id.hex(), event=decoded), _service(resource)
+
+
+def _service(resource: Resource) -> str | None:
+    return next((pair.value.string_value for pair in resource.attributes if pair.key == "service.name"), None)
 
 
 def _check_count(records: int) -> None:

@@ -10,6 +10,7 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsSer
 from monitor import dialects
 from monitor.dialects import fixes
 from monitor.errors import Unavailable
+from monitor.feedback import events, inbox
 from monitor.metrics.receive import DROPPED, RECEIVED
 from monitor.otlp import decode, parcels
 from monitor.settings import Settings
@@ -20,11 +21,12 @@ _log = structlog.get_logger()
 _INLINE_BYTES = 64 * 1024  # A smaller request costs less than handing it to a thread.
 _BAD_IDS = "lack a valid trace id (16 bytes) or span id (8 bytes)"
 _SEALED = "belong to a trace that has passed its limit of size or age"
+_INBOX_FULL = f"are evaluation events beyond the {inbox.MOST_WAITING:,} that may wait for their runs"
 
 
 class Receiver:
     def __init__(self, settings: Settings, database: Database) -> None:
-        self._spool = Spool(database, settings)
+        self._database, self._spool, self._inbox = database, Spool(database, settings), inbox.Inbox(database)
         self._link_keys = dialects.link_keys(dialects.Reading.of(settings))
         # One thread, so that one parsed request is in memory at a time and the probes stay quick.
         self._parser = ThreadPoolExecutor(1, "parse")
@@ -41,14 +43,26 @@ class Receiver:
         inline = size <= _INLINE_BYTES
         packed, is_logs = pack() if inline else await asyncio.wrap_future(self._parser.submit(pack))
         sealed = await self._spool_all(packed) if packed.parcels else 0
+        refused = await self._keep_feedback(packed) if packed.evaluations else []
         RECEIVED.labels("log" if is_logs else "agent").inc(packed.agent_records)
         RECEIVED.labels("other_log" if is_logs else "other").inc(packed.other_records)
         if packed.invalid_records:
             DROPPED.labels("invalid_id").inc(packed.invalid_records)
         if packed.parcels and not self._has_seen_spans:
             self._log_first_spans(packed)
-        causes = [(count, why) for count, why in ((packed.invalid_records, _BAD_IDS), (sealed, _SEALED)) if count]
-        return sum(count for count, _ in causes), "; ".join(f"{count} {why}" for count, why in causes)
+        causes = [(packed.invalid_records, _BAD_IDS), (sealed, _SEALED), *refused]
+        # A span is kept whatever becomes of its events, so those are only a warning.
+        rejected = packed.invalid_records + sealed + sum(count for count, _ in refused if is_logs)
+        return rejected, "; ".join(f"{count} {why}" for count, why in causes if count)
+
+    async def _keep_feedback(self, packed: parcels.Packed) -> list[tuple[int, str]]:
+        """Returns how many evaluation events were refused, for each cause."""
+        read = [events.read(record, service) for record, service in packed.evaluations if not events.is_own(record)]
+        valid = [submission for submission in read if submission]
+        with outages():
+            no_room = await self._inbox.add(valid, await self._database.now()) if valid else 0
+        inbox.DROPPED.labels("invalid").inc(len(read) - len(valid))
+        return [(len(read) - len(valid), events.INVALID), (no_room, _INBOX_FULL)]
 
     async def _spool_all(self, packed: parcels.Packed) -> int:
         try:

@@ -80,6 +80,7 @@ def _central_roles(settings: Settings, database: Database, scripted_judge: bool)
     jobs: list[_Job] = [rubrics.watch, partial(repeat, "format", database.check, pause=5)]
     if "web" in settings.roles:
         from monitor import web
+        from monitor.feedback.delivery import Delivery
         from monitor.history import History
         from monitor.history import loop as history_loop
 
@@ -87,6 +88,7 @@ def _central_roles(settings: Settings, database: Database, scripted_judge: bool)
         history = History(settings, database)
         pages = web.create_app(settings, database, history, rubrics)
         jobs.append(partial(history_loop.run, history))
+        jobs.append(partial(repeat, "feedback", Delivery(settings, database, history, rubrics).deliver_due, pause=0.5))
     if "evaluate" in settings.roles:
         from monitor.roles import evaluate
 

@@ -48,6 +48,13 @@ class Judged(Record):
     at: float | None = None  # Format 1 did not record it.
 
 
+class Attached(Feedback, kw_only=True):
+    """Feedback on a stored run."""
+
+    received: float  # Of two values from one source, the one received later stands.
+    at: float  # When it was put on the run.
+
+
 class Stored(Record):
     """A run as it was read, from Redis or from history."""
 
@@ -93,6 +100,7 @@ class Stored(Record):
     def flagged_at(self, cause: faults.Cause) -> int:
         """The microsecond from which a reviewer could have seen this fault."""
         times = [judged.at for judged in self.judged() if judged.at and judged.judging.rubric == cause.rubric]
+        times += [each.at for each in self.values("feedback:", Attached) if faults.FEEDBACK + each.name == cause.check]
         return round(times[0] * 1e6) if times else self.at
 
     def trajectory(self) -> Trajectory:
@@ -113,10 +121,9 @@ class Stored(Record):
             judging=tuple(judgings.values()),
             verdicts=verdicts,
             gaps=gaps,
-            feedback=(*run.feedback, *self.values("feedback:", Feedback)),
             flagged=run.flagged or any(map(faults.flags, verdicts)),
         )
-        return faults.with_reviews(run, self.reviews())
+        return faults.with_reviews(faults.with_feedback(run, self.values("feedback:", Feedback)), self.reviews())
 
 
 def review_field(review: Review) -> dict[str, bytes]:

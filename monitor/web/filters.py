@@ -18,7 +18,7 @@ _WHEN = "When the run was stored: RFC 3339 (UTC unless it says), or a time ago s
 _AGO = re.compile(r"(\d{1,6})([smhdw])")
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _CURSOR = re.compile(r"([0-9]{1,16})(-.*)?")
-_NAMES = ("agent", "version", "environment", "tool", "check", "criterion", "gap", "decision")
+_NAMES = ("agent", "version", "environment", "tool", "check", "criterion", "gap", "decision", "feedback")
 
 
 class Filter(Record, kw_only=True):
@@ -34,6 +34,9 @@ class Filter(Record, kw_only=True):
     check: Annotated[str | None, Meta(description="Runs with a finding of this check or rule.")] = None
     criterion: Annotated[str | None, Meta(description="Runs that failed it.")] = None
     gap: Annotated[str | None, Meta(description="Runs with this kind of gap.")] = None
+    feedback: Annotated[
+        str | None, Meta(description="Runs with this feedback: NAME, NAME=true, NAME=false, or `false` under any name.")
+    ] = None
     flagged: bool | None = None
     state: Annotated[
         Literal["waiting", "reviewed", "judged"] | None,

@@ -3,8 +3,10 @@
 from starlette.exceptions import HTTPException
 
 from monitor.drift.live.store import DriftStore
+from monitor.feedback.delivery import Delivery
 from monitor.history import History
 from monitor.judge.live.labels import Labels
+from monitor.review.judge_requests import JudgeRequests
 from monitor.review.paths import AcceptedPaths
 from monitor.review.reviews import Reviews
 from monitor.runtime.rubrics import LiveRubrics
@@ -20,6 +22,8 @@ class Site:
         self.history, self.reviews = history, Reviews(database, history)
         self.labels, self.drift, self.lookup = Labels(database), DriftStore(database), Lookup(database, settings)
         self.paths = AcceptedPaths(database)
+        self.judge_requests = JudgeRequests(settings, database, history)
+        self.feedback = Delivery(settings, database, history, rubrics)
 
     async def run(self, run_id: str) -> Trajectory:
         if (run := await self.history.get(run_id)) is None:

@@ -60,7 +60,7 @@ class Meter:
     def __init__(self):
         self._before = self._samples()
 
-    def __call__(self, name, **labels):
+    def __call__(self, name, /, **labels):
         def total(samples):
             return sum(s.value for s in samples if s.name == f"toolwatch_{name}" and labels.items() <= s.labels.items())
 

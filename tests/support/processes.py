@@ -187,7 +187,7 @@ class Serve(Process):
     def wait_for(self, count, **filters):
         return eventually(lambda: len(found := self.trajectories(**filters)) >= count and found)
 
-    def metric(self, name, **labels):
+    def metric(self, name, /, **labels):
         """The sum of the series of toolwatch_<name> that have these labels."""
         families = text_string_to_metric_families(self.web.get("/metrics").text)
         samples = (sample for family in families for sample in family.samples if sample.name == f"toolwatch_{name}")

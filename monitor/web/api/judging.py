@@ -1,6 +1,5 @@
 """Asking the judge, and measuring it against reviewers."""
 
-from functools import partial
 from typing import Annotated
 
 from msgspec import Meta, structs
@@ -8,11 +7,8 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
 from monitor.errors import InputError
-from monitor.history import Selection, facet
 from monitor.judge.live.auditing import Auditing, Progress
 from monitor.judge.live.calibration import Calibration, Report
-from monitor.judge.live.conversations import MOST_TURNS
-from monitor.judge.live.dispatch import Dispatcher
 from monitor.judge.live.labels import Label
 from monitor.rubric import Rubric
 from monitor.trajectory import Answer, Record, Trajectory
@@ -22,7 +18,6 @@ from monitor.web.routing import Router
 from monitor.web.site import Site, no_such_run
 
 route = Router("judging")
-_WAIT_FOR_JUDGE_SECONDS = 86400
 
 
 class RubricQuery(Record, kw_only=True):
@@ -76,9 +71,7 @@ class Queued(Record):
 @route("POST", "/trajectories/{id}/judge")
 async def judge_now(site: Site, id: str) -> Queued:
     """Queue a run for the judge, outside the sample"""
-    dispatcher = Dispatcher(site.settings, site.database, partial(_recall_turns, site))
-    await site.history.recall([id], seconds=_WAIT_FOR_JUDGE_SECONDS)
-    queued = await dispatcher.judge_now(id, site.rubrics.current)
+    queued = await site.judge_requests.judge_now(id, site.rubrics.current)
     if queued is None:
         raise no_such_run()
     return Queued(queued)
@@ -142,8 +135,7 @@ async def judge_labelled_runs(site: Site, query: RubricQuery) -> Count:
     """Queue the labelled runs for the present judge, to compare it with an earlier one"""
     if query.rubric:
         rubric_named(site, query.rubric)
-    dispatcher = Dispatcher(site.settings, site.database, partial(_recall_turns, site))
-    return Count(await dispatcher.judge_labelled(site.rubrics.current, query.rubric))
+    return Count(await site.judge_requests.judge_labelled(site.rubrics.current, query.rubric))
 
 
 def of_present_rubrics(site: Site, progress: list[Progress]) -> list[Progress]:
@@ -162,9 +154,3 @@ def rubric_named(site: Site, name: str) -> Rubric:
             404, f"No rubric with criteria is named {name!r}. There are: {', '.join(rubrics) or 'none'}."
         )
     return rubrics[name]
-
-
-async def _recall_turns(site: Site, run: Trajectory) -> list[str]:
-    """The latest turns of a run's conversation, put where the judge can read them."""
-    turns = Selection((facet("conversation_id", run.conversation_id or ""), facet("agent", run.agent)))
-    return await site.history.recall(await site.history.ids(turns, limit=MOST_TURNS), seconds=_WAIT_FOR_JUDGE_SECONDS)
