@@ -156,7 +156,7 @@ class Dispatcher:
                 sampler.choose(c.run, shared.traffic[c.run.agent], lot=c.lot, cost=costs[c.run.agent], jobs=c.jobs)
                 for c in candidates
             ]
-            if await state.write(shared):
+            if await state.write(shared, now):
                 break
         return choices
 
@@ -173,7 +173,8 @@ class Dispatcher:
         step, turns = self._database.transaction(), conversation.in_order(await self._runs.get_many(quiet.run_ids))
         self._conversations.close(step, quiet)
         if not turns:
-            await step.commit()
+            if not await step.commit() and quiet.run_ids:
+                metrics.LOST.inc()
             return
         whole = conversation.join(turns)
         lot = draw(f"{whole.agent} {whole.conversation_id}")

@@ -12,6 +12,7 @@ from monitor.judge.sampling import Traffic
 from monitor.store.database import Database, digest
 from monitor.trajectory import Record
 
+MOST_AGENTS = 1000  # Beyond that, the longest silent one is forgotten, and counts as new if it returns.
 _KEEP_SECONDS = 7 * 86400
 
 
@@ -21,6 +22,7 @@ class Snapshot(Record):
     traffic: dict[str, Traffic]  # By agent.
     waiting_jobs: int
     price: Amount  # Billed for each token of `guess_tokens`.
+    surplus: list[str]  # The keys of agents beyond MOST_AGENTS.
 
 
 class SamplingState:
@@ -28,25 +30,32 @@ class SamplingState:
         self._database, self._queue, self._rubric = database, Jobs(database).stream, pool.rubric
         self._pace = database.key("sampling", "pace", *([digest(pool.rubric)] if pool.owns_share else []))
         self._price = database.key("sampling", "price", digest(pool.model))
+        self._last_seen = database.key("sampling", "last-seen")  # Of each agent's key.
 
     async def read(self, agents: Collection[str]) -> Snapshot:
         reads, decode = self._database.redis.pipeline(transaction=False), msgspec.msgpack.decode
         reads.mget(self._pace, self._price, *map(self._traffic, agents)).xlen(self._queue)
-        (pace, price, *traffic), waiting_jobs = await reads.execute()
+        reads.zrange(self._last_seen, 0, -MOST_AGENTS - 1)
+        (pace, price, *traffic), waiting_jobs, surplus = await reads.execute()
         return Snapshot(
             pace,
             decode(pace, type=Pace) if pace else Pace(),
             {a: decode(raw, type=Traffic) if raw else Traffic() for a, raw in zip(agents, traffic, strict=True)},
             waiting_jobs,
             decode(price, type=Amount) if price else Amount(1, 0),
+            [key.decode() for key in surplus],
         )
 
-    async def write(self, snapshot: Snapshot) -> bool:
+    async def write(self, snapshot: Snapshot, now: float) -> bool:
         """False if another replica has written since the snapshot was read."""
         step = self._database.transaction()
         step.expect("GET", self._pace, reply=snapshot.revision)
         step.add("SET", self._pace, msgspec.msgpack.encode(snapshot.pace), "EX", _KEEP_SECONDS)
+        for key in snapshot.surplus:
+            step.add("DEL", key)
+            step.add("ZREM", self._last_seen, key)
         for agent, traffic in snapshot.traffic.items():
+            step.add("ZADD", self._last_seen, now, self._traffic(agent))
             step.add("SET", self._traffic(agent), msgspec.msgpack.encode(traffic), "EX", _KEEP_SECONDS)
         return not await step.commit()
 

@@ -12,6 +12,7 @@ from monitor.judge.live.audits import Audits
 from monitor.judge.live.calibration import Calibration
 from monitor.judge.live.jobs import CLOSED, DeadLetter, Delivery, Job, Jobs
 from monitor.judge.live.labels import Labels
+from monitor.judge.live.sampling_metrics import LOST
 from monitor.metrics import grades, tasks
 from monitor.runtime.export import Exporter
 from monitor.store.database import Database
@@ -40,6 +41,7 @@ class Recorder:
         if await step.commit():
             return await self.drop(delivery, "duplicate")
         metrics.JOBS.labels(outcome).inc()
+        LOST.inc(outcome == "run_gone")
         return None
 
     async def record(self, delivery: Delivery, job: Job, turns: Sequence[Trajectory], result: Assessment) -> None:
@@ -48,6 +50,8 @@ class Recorder:
             judging = structs.replace(judging, reason=job.reason, message=CHOSEN.get(job.reason, ""))
         shares = conversation.spread(structs.replace(result, judging=judging), turns)
         while True:
+            if not await self._runs.read(job.run_ids[-1]):
+                return await self.drop(delivery, "run_gone")
             step = self._database.transaction()
             self._jobs.close(step, delivery)
             if judging.state == "failed":
