@@ -15,6 +15,7 @@ _DECISIONS = LABELS.track(
         ["agent", "rubric", "decision"],
     )
 )
+LOST = Counter("toolwatch_judge_lost_verdicts", "Jobs and conversations whose runs were gone before their verdicts.")
 
 
 def count(runs: Iterable[Trajectory]) -> None:
