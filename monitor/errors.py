@@ -1,8 +1,12 @@
-"""The two kinds of failure that callers tell apart: fix the input, or try again."""
+"""The kinds of failure that callers tell apart: fix the input, look again, or try again."""
 
 
 class InputError(ValueError):
     """A setting, file or request is wrong. The message names the cause and, where known, the remedy."""
+
+
+class Conflict(InputError):
+    """What a request would change is no longer as its sender saw it, as when a colleague got there first."""
 
 
 class Unavailable(Exception):

@@ -11,7 +11,7 @@ from monitor.errors import InputError
 from monitor.history import REVIEWED, History, Selection
 from monitor.judge.live.labels import Label, Labels
 from monitor.redact.scanner import PLACEHOLDER
-from monitor.review import reviews
+from monitor.review import decisions
 from monitor.review.paths import AcceptedPath, AcceptedPaths
 from monitor.store import upgrade
 from monitor.store.database import Database
@@ -109,7 +109,7 @@ async def dump(database: Database, history: History) -> Backup:
         | set(await history.ids(Selection((REVIEWED,))))
     )
     for run_id, stored in (await history.read_many(run_ids)).items():
-        saved.append(_saved(stored, reviewed_alone=await runs.is_pinned(run_id, reviews.HOLDER)))
+        saved.append(_saved(stored, reviewed_alone=await runs.is_pinned(run_id, decisions.HOLDER)))
     return Backup(
         made=timestamp(await database.now()),
         redaction_key=await database.redaction_key(),
@@ -165,7 +165,7 @@ async def _restore_runs(database: Database, history: History, batch: list[SavedR
     for run in batch:
         runs.pin(step, run.record.id, _HOLDER)  # It may be older than retention allows, and its own holders come later.
         if run.reviewed_alone:
-            runs.pin(step, run.record.id, reviews.HOLDER)
+            runs.pin(step, run.record.id, decisions.HOLDER)
     await step.commit()
     while missing := saved.keys() - set(await history.recall(list(saved), seconds=0)):
         step = database.transaction()

@@ -12,7 +12,7 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from monitor.errors import InputError, Unavailable
+from monitor.errors import Conflict, InputError, Unavailable
 from monitor.history import History
 from monitor.runtime.rubrics import LiveRubrics
 from monitor.settings import Settings
@@ -90,7 +90,7 @@ async def _refuse(request: Request, error: Exception) -> Response:
     elif isinstance(error, Unavailable):
         status, message, headers = 503, str(error), {"Retry-After": "5"}
     else:
-        status, message, headers = 400, str(error), {}
+        status, message, headers = 409 if isinstance(error, Conflict) else 400, str(error), {}
     path, query = request.scope["path"], request.scope["query_string"].decode("latin-1")
     # A person who follows a link to an export or a record gets a page, too.
     if path.startswith("/api/") and "text/html" not in request.headers.get("accept", ""):

@@ -11,7 +11,7 @@ from monitor.errors import InputError
 from monitor.history import CLEAN, FLAGGED, LABELLED, UNLABELLED, Selection, facet
 from monitor.history.facets import split
 from monitor.store.lookup import LOOKUPS
-from monitor.trajectory import Decision, Record
+from monitor.trajectory import Decision, Record, timestamp
 from monitor.web.site import Site
 
 _WHEN = "When the run was stored: RFC 3339 (UTC unless it says), or a time ago such as 30m, 6h or 7d."
@@ -62,7 +62,7 @@ class Filter(Record, kw_only=True):
 
 async def select(site: Site, query: Filter) -> Selection:
     given = query.given()
-    facets: list[str | tuple[str, ...]] = [facet(kind, given[kind]) for kind in _NAMES if kind in given]
+    facets: list[str | tuple[str, ...]] = [_name_facet(kind, given[kind]) for kind in _NAMES if kind in given]
     if query.flagged is not None:
         facets.append(FLAGGED if query.flagged else CLEAN)
     if query.labelled is not None:
@@ -81,7 +81,7 @@ async def select(site: Site, query: Filter) -> Selection:
         if query.q and query.q.strip():
             words = tuple(forms("text", _searchable(query.q)))
     now = await site.database.now() if query.since or query.until else math.nan
-    return Selection(tuple(facets), _time("since", query.since, now), _time("until", query.until, now), words)
+    return Selection(tuple(facets), parse_time("since", query.since, now), parse_time("until", query.until, now), words)
 
 
 def cause_facet(cause_id: str) -> str:
@@ -94,6 +94,19 @@ def from_cursor(cursor: str) -> int:
     if not (parts := _CURSOR.fullmatch(cursor)):
         raise InputError("`cursor` is not valid. Pass the `next` of the previous page, unchanged.")
     return int(parts[1])
+
+
+def fix_times(given: dict[str, str], now: str) -> dict[str, str]:
+    """The same filter with its period fixed as it is at `now`, so that a link selects the same runs later."""
+    moment = datetime.fromisoformat(now).timestamp()
+    since, until = (parse_time(name, given.get(name), moment) for name in ("since", "until"))
+    period = {"until": now if until is None or until > moment else timestamp(until)}
+    return given | period | ({} if since is None else {"since": timestamp(since)})
+
+
+def _name_facet(kind: str, name: str) -> str | tuple[str, ...]:
+    """A pasted name often comes with a space. A stored one may have it too."""
+    return facet(kind, name) if name == name.strip() else (facet(kind, name), facet(kind, name.strip()))
 
 
 def _attribute(text: str) -> tuple[str, str]:
@@ -109,7 +122,7 @@ def _searchable(text: str) -> str:
     return text
 
 
-def _time(name: str, text: str | None, now: float) -> float | None:
+def parse_time(name: str, text: str | None, now: float) -> float | None:
     if text is None:
         return None
     if ago := _AGO.fullmatch(text.strip()):

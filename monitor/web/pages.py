@@ -5,10 +5,10 @@ from itertools import product
 from typing import TypeVar
 
 from msgspec import structs
-from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
+from monitor import faults
 from monitor.drift.episode import Episode
 from monitor.history import WAITING, Selection, facet, spellings
 from monitor.metrics.labels import OTHER
@@ -16,13 +16,15 @@ from monitor.review import paths
 from monitor.scoring import CHECKS
 from monitor.trajectory import Record, Trajectory, timestamp
 from monitor.web.api import drift, judging, overview, review, runs
-from monitor.web.filters import Filter, select
-from monitor.web.render import counted, page, url
+from monitor.web.filters import Filter, fix_times, select
+from monitor.web.listing import list_runs
+from monitor.web.render import page, url
 from monitor.web.routing import Router
-from monitor.web.site import Site
+from monitor.web.site import Site, no_such_run
+from monitor.web.words import counted
 
 route = Router("pages", prefix="")
-_MOST_COUNTED = 1000  # Where counting means looking at each run.
+_MOST_COUNTED = 10_000
 _Query = TypeVar("_Query", bound=Record)
 
 
@@ -65,7 +67,8 @@ async def queue_page(site: Site, request: Request, query: review.QueueQuery) -> 
 async def group_page(site: Site, request: Request, cause: str, query: runs.ListQuery) -> Response:
     now, query = timestamp(await site.database.now()), structs.replace(query, cause=cause)
     filters = {name: getattr(query, name) for name in query.given()}
-    found, queue = await runs.list_trajectories(site, query), await review.get_queue(site, review.QueueQuery(**filters))
+    found = await list_runs(site, await select(site, query), query.limit, query.cursor)
+    queue = await review.get_queue(site, review.QueueQuery(**filters))
     if not queue.groups:
         return RedirectResponse(url("/queue", query.given(), cause=None), 303)
     group, given = queue.groups[0], query.given()
@@ -75,39 +78,57 @@ async def group_page(site: Site, request: Request, cause: str, query: runs.ListQ
 
 @route("GET", "/runs")
 async def runs_page(site: Site, request: Request, query: runs.ListQuery) -> Response:
-    query = await _without_overflow(site, query)
-    found = await runs.list_trajectories(site, query)
-    count = await site.history.count(await select(site, query), most=_MOST_COUNTED + 1)
+    query, now = await _without_overflow(site, query), timestamp(await site.database.now())
+    # The export's link carries the same fixed period, so it gives the runs that are counted here.
+    selection = await select(site, structs.replace(query, **fix_times(query.given(), now)))
+    found = await list_runs(site, selection, query.limit, query.cursor)
+    count = await site.history.count(selection, most=_MOST_COUNTED + 1)
     total = f"Over {_MOST_COUNTED:,} runs" if count == _MOST_COUNTED + 1 else counted(count, "run")
     suggestions = await _suggestions(site, {call.tool for run in found.trajectories for call in run.calls})
-    return page(request, "runs", found=found, total=total, given=query.given(), suggestions=suggestions)
+    return page(
+        request,
+        "runs",
+        found=found,
+        total=total,
+        given=query.given(),
+        now=now,
+        suggestions=suggestions,
+        settings=site.settings,
+    )
 
 
 @route("GET", "/find")
-async def find(site: Site, query: FindQuery) -> Response:
+async def find(site: Site, request: Request, query: FindQuery) -> Response:
+    """The search box: an id of any kind, or else words."""
     if not (text := query.id.strip()):
         return RedirectResponse("/runs", 303)
     if await site.history.read(text):
         return RedirectResponse(url(f"/trajectories/{text}"), 303)
+    found = {}
     for kind in ("trace_id", "conversation_id", "user_id"):
-        selection = await select(site, structs.replace(Filter(), **{kind: text}))
-        if found := await site.history.ids(selection, limit=2):
-            return RedirectResponse(url("/runs" if found[1:] else f"/trajectories/{found[0]}", {kind: text}), 303)
-    raise HTTPException(
-        404,
-        f"No stored run has the trace, conversation, user or run id “{text}”. A run shows up "
-        f"{site.settings.settle:g} s after it ends, and stays for up to {site.settings.retention_days:g} days.",
-    )
+        listing = await list_runs(site, await select(site, structs.replace(Filter(), **{kind: text})), limit=10)
+        if listing.trajectories:
+            found[kind] = listing
+    if len(found) > 1:
+        return page(request, "found", text=text, found=found)
+    for kind, listing in found.items():
+        first, *others = listing.trajectories
+        return RedirectResponse(url("/runs" if others else f"/trajectories/{first.id}", {kind: text}), 303)
+    return RedirectResponse(url("/runs", q=text), 303)
 
 
 @route("GET", "/trajectories/{id}")
 async def run_page(site: Site, request: Request, id: str, query: Trail) -> Response:
-    run = await runs.get_trajectory(site, id)
+    if (stored := await site.history.read(id)) is None:
+        raise no_such_run()
+    run = stored.trajectory()
     return page(
         request,
         "run",
         run=run,
-        reviews=(await review.list_reviews(site, id)).reviews,
+        reviews=stored.reviews(),
+        waiting=[cause.id for cause in faults.waiting(run)],
+        reach=await site.decisions.reach([each.at for each in run.decisions.values()]),
         labels=(await judging.list_labels(site, id)).labels,
         accepted=next((path for path in await site.paths.of_task(run.task) if path.trajectory_id == id), None),
         path_effect=paths.effect(run, site.rubrics.current),

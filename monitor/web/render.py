@@ -13,9 +13,11 @@ import msgspec
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
-from monitor.trajectory import Json
+from monitor.trajectory import Json, timestamp
 from monitor.web import charts, markdown, timeline
 from monitor.web.api.overview import version_order
+from monitor.web.filters import fix_times, parse_time
+from monitor.web.words import counted
 
 STATIC = Path(__file__).with_name("static")
 _NOTHING = "\N{EN DASH}"
@@ -47,10 +49,6 @@ def _percent(share: float | None, digits: int = 0) -> str:
     return f"{share:.{0 if share in (0, 1) else digits}%}"
 
 
-def counted(count: float, noun: str) -> str:
-    return f"{count:,.0f} {noun if count == 1 else noun + 's'}"
-
-
 def _duration(seconds: float | None) -> str:
     if seconds is None:
         return ""
@@ -71,6 +69,12 @@ def _ago(moment: str) -> str:
         if seconds >= length:
             return f"{seconds // length:.0f} {unit} ago"
     return "just now"
+
+
+def _for_time_field(text: str | None) -> str:
+    """A filter's time as a datetime-local field takes it: in UTC, to the second."""
+    moment = parse_time("time", text, time.time())
+    return "" if moment is None else _utc(timestamp(moment), "%Y-%m-%dT%H:%M:%S").removesuffix(":00")
 
 
 def _clip(text: str, longest: int) -> str:
@@ -100,7 +104,14 @@ _TEMPLATES = jinja2.Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_TEMPLATES.globals |= {"url": url, "asset": _asset, "charts": charts, "markdown": markdown, "timeline": timeline}
+_TEMPLATES.globals |= {
+    "url": url,
+    "asset": _asset,
+    "fix_times": fix_times,
+    "charts": charts,
+    "markdown": markdown,
+    "timeline": timeline,
+}
 _TEMPLATES.filters |= {
     "percent": _percent,
     "counted": counted,
@@ -108,6 +119,7 @@ _TEMPLATES.filters |= {
     "duration": _duration,
     "utc": _utc,
     "ago": _ago,
+    "for_time_field": _for_time_field,
     "clip": _clip,
     "highest_first": lambda versions: sorted(versions, key=version_order, reverse=True),
     "in_full": _in_full,

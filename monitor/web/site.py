@@ -6,9 +6,10 @@ from monitor.drift.live.store import DriftStore
 from monitor.feedback.delivery import Delivery
 from monitor.history import History
 from monitor.judge.live.labels import Labels
+from monitor.review.decisions import Decisions
+from monitor.review.groups import Groups
 from monitor.review.judge_requests import JudgeRequests
 from monitor.review.paths import AcceptedPaths
-from monitor.review.reviews import Reviews
 from monitor.runtime.rubrics import LiveRubrics
 from monitor.settings import Settings
 from monitor.store.database import Database
@@ -19,7 +20,7 @@ from monitor.trajectory import Trajectory
 class Site:
     def __init__(self, settings: Settings, database: Database, history: History, rubrics: LiveRubrics) -> None:
         self.settings, self.database, self.rubrics = settings, database, rubrics
-        self.history, self.reviews = history, Reviews(database, history)
+        self.history, self.groups, self.decisions = history, Groups(history), Decisions(database, history)
         self.labels, self.drift, self.lookup = Labels(database), DriftStore(database), Lookup(database, settings)
         self.paths = AcceptedPaths(database)
         self.judge_requests = JudgeRequests(settings, database, history)

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 
-from monitor.faults import Cause, cause_of, flags
-from monitor.trajectory import Call, Context, Finding, Message, Trajectory
+from monitor.faults import Cause, cause_of, causes_of, flags
+from monitor.trajectory import Call, Context, Decision, Finding, Message, Trajectory
 
 _DEEPEST = 3
 _FOLD_ABOVE_CALLS = 30
@@ -95,6 +95,23 @@ def faults(run: Trajectory) -> list[Fault]:
     failed = [verdict for verdict in run.verdicts if verdict.verdict == "fail"]
     found += [Fault(cause_of(run, each), flags(each), each.reason, each.calls, each.scripted) for each in failed]
     return sorted(found, key=lambda fault: not fault.flags)
+
+
+def fault_tags(run: Trajectory) -> list[tuple[str, bool, Decision | None]]:
+    """For a list: each check or criterion, whether it flags the run, and the decision on it."""
+    standing = {cause: review.decision for cause, review in run.decisions.items()}
+    tags = (
+        (each.cause.check or each.cause.criterion or "", each.flags, standing.get(each.cause.id))
+        for each in faults(run)
+    )
+    return list(dict.fromkeys(tags))
+
+
+def fault_names(run: Trajectory) -> dict[str, str]:
+    """By cause id, for the faults that flag the run."""
+    return {
+        cause.id: " on ".join(filter(None, (cause.check or cause.criterion, cause.tool))) for cause in causes_of(run)
+    }
 
 
 def lay_out(run: Trajectory, focus: str | None = None) -> list[Stretch]:

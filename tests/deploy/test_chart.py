@@ -1,6 +1,7 @@
 """The chart against a real API server, with each container that it describes run as a process."""
 
 import base64
+import gzip
 import json
 import ssl
 import tempfile
@@ -13,6 +14,8 @@ import pytest
 import redis
 import yaml
 
+from tests.release import stored
+from tests.release.test_stored import as_known_then
 from tests.support import traces
 from tests.support.kubernetes import FIRST_CHART, Cluster, Container, PostgresContainer, certificate, pod_address
 from tests.support.processes import ROOT, RedisServer, eventually, free_port
@@ -78,6 +81,10 @@ def agent_with_sidecar(cluster, namespace):
 
 def secret(name, data):
     return {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": data}
+
+
+def bearer(web):
+    return {"authorization": f"Bearer {web.variables['TOOLWATCH_TOKEN']}"}
 
 
 def selects(selector, workload):
@@ -196,6 +203,31 @@ def test_an_upgrade_from_the_first_release_adds_postgres_and_leaves_redis_runnin
     assert cluster.objects(namespace, "statefulsets")["StatefulSet", "toolwatch-pg"]["spec"] == postgres["spec"]
 
 
+def test_the_first_releases_runs_are_all_in_postgres_after_an_upgrade(cluster, run_pods, run_postgres):
+    data = json.loads(gzip.decompress((stored.FOLDER / "format-1.json.gz").read_bytes()))
+    namespace, values = cluster.restricted_namespace("filled"), {"settings": {"retention-days": 36500}}
+    cluster.helm("install", namespace, values, chart=FIRST_CHART)
+    before = cluster.objects(namespace, "secrets,statefulsets")
+    [store] = run_pods(before["StatefulSet", "toolwatch-redis"])
+    password = base64.b64decode(before["Secret", "toolwatch-redis"]["data"]["password"])
+    client = redis.Redis(store.address, password=password, protocol=2)
+    for key, dump in data["keys"].items():
+        client.restore(key, 0, base64.b64decode(dump))
+    count = len(client.keys("{toolwatch}:run:*"))
+
+    cluster.helm("upgrade", namespace, values)
+    after = cluster.objects(namespace, "deployments,statefulsets")
+    postgres = run_postgres(after["StatefulSet", "toolwatch-pg"])
+    hosts = {f"toolwatch-redis.{namespace}.svc": store.address, f"toolwatch-pg.{namespace}.svc": postgres.address}
+    [web] = run_pods(after["Deployment", "toolwatch-web"], hosts=hosts)
+
+    eventually(lambda: web.http.get("/api/v1/count", headers=bearer(web)).json() == {"count": count})
+    assert int(postgres.sql("SELECT count(*) FROM toolwatch.runs")) == count > 0
+    for path, then in data["api"].items():
+        if path.endswith(("/reviews", "/labels")):
+            assert as_known_then(web.http.get(f"/api/v1/{path}", headers=bearer(web)).json(), then) == then
+
+
 def test_a_claim_that_outlived_its_release_opens_with_the_next_password(cluster, run_postgres):
     namespace, address = cluster.restricted_namespace("again"), pod_address()
 
@@ -285,8 +317,8 @@ def test_an_external_redis_is_reached_with_a_password_and_a_private_authority(
 
     https = {"scheme": "https", "verify": ssl.create_default_context(cafile=cert)}
     assert receive.send(traces.request(traces.run()), **https).status_code == 401
-    bearer = {"authorization": "Bearer token of senders"}
-    receive.send(traces.request(traces.run()), headers=bearer, **https).raise_for_status()
+    sender = {"authorization": "Bearer token of senders"}
+    receive.send(traces.request(traces.run()), headers=sender, **https).raise_for_status()
     sidecar.send(traces.request(traces.run())).raise_for_status()
     assert [run["flagged"] for run in web.wait_for(2)] == [True, True]
     assert web.variables["TOOLWATCH_TOKEN"] == "token of people"

@@ -13,6 +13,8 @@ async def test_the_openapi_description_is_valid_and_the_answers_keep_to_it(web, 
     description = (await web.get("/api/v1/openapi.json")).json()
     validate(description)
     (group, _) = (await web.get("/api/v1/queue")).json()["groups"]
+    other = (await store(database, make_run()))[0]
+    decided = (await web.post(f"/api/v1/trajectories/{other.id}/reviews", json={"decision": "confirmed"})).json()
     queries = {"compare_versions": {"agent": "support", "baseline": "1.0", "candidate": "1.1"}}
     bodies = {
         "resolve_group": {"decision": "confirmed"},
@@ -23,7 +25,7 @@ async def test_the_openapi_description_is_valid_and_the_answers_keep_to_it(web, 
     }
     for template, operations in description["paths"].items():
         for method, operation in operations.items():
-            name, path = operation["operationId"], template.format(id=run.id, cause=group["id"])
+            name, path = operation["operationId"], template.format(id=run.id, cause=group["id"], at=decided["at"])
             response = await web.request(method, path, params=queries.get(name), json=bodies.get(name))
             assert response.status_code == (404 if "/episodes/" in path else 200), (name, response.text)
             content = operation["responses"]["200" if response.is_success else "4XX"]["content"]

@@ -7,7 +7,6 @@ from msgspec import structs
 from playwright.async_api import expect
 
 from monitor.review.paths import AcceptedPaths
-from monitor.review.reviews import Reviews
 from monitor.trajectory import (
     Call,
     Context,
@@ -16,11 +15,9 @@ from monitor.trajectory import (
     Gap,
     Match,
     Message,
-    Review,
     Tool,
     Undecided,
     Verdict,
-    timestamp,
 )
 from tests.support import traces
 from tests.support.browser import go, open_page
@@ -138,7 +135,7 @@ async def test_html_and_script_in_every_trace_field_stay_text(serve, browser, da
     (run,) = await store(database, run_of_markup("kept"))
     verdict = Verdict(rubric="refunds", criterion="on-task", verdict="fail", reason=markup("verdict"), calls=(0,))
     await judge_in_sample(database, [run], [verdict])
-    await Reviews(database).record(run.id, Review(note=markup("note"), by=markup("by"), at=timestamp(1)))
+    await web.post(f"/api/v1/trajectories/{run.id}/reviews", json={"note": markup("note"), "by": markup("by")})
     await AcceptedPaths(database).accept(structs.replace(run, calls=run.calls[:1]), markup("by"))
     groups = [group["id"] for group in (await web.get("/api/v1/queue")).json()["groups"]]
     asked = quote(markup("asked"))

@@ -1,11 +1,14 @@
+import asyncio
+import html
 import json
+import re
 
 import pytest
 
 from monitor.redact import Redactor
 from monitor.store.runs import Runs
 from monitor.trajectory import Gap, timestamp
-from tests.support.web import give_verdict, listed, make_run, store
+from tests.support.web import give_verdict, listed, make_run, store, text_of
 
 
 @pytest.fixture
@@ -24,6 +27,7 @@ async def runs(database):
     [
         ("agent=&flagged=&limit=", "failed flagged old"),
         ("agent=support", "failed flagged"),
+        ("agent=%20support&tool=search%C2%A0", "flagged"),
         ("agent=nobody", ""),
         ("version=1.1", "flagged"),
         ("version=unknown", "old"),
@@ -84,8 +88,41 @@ async def test_the_search_box_leads_to_the_run_or_the_runs(web, runs):
     assert (await landing(f" {runs['old'].trace_ids[0].upper()} ")).path == f"/trajectories/{runs['old'].id}"
     assert (await landing("u-7")).path == f"/trajectories/{runs['flagged'].id}"
     assert (await landing("c-1")).raw_path == b"/runs?conversation_id=c-1"
-    missing = await web.get("/find?id=c-2")
-    assert (missing.status_code, "No stored run" in missing.text) == (404, True)
+    assert (await landing("late refund")).raw_path == b"/runs?q=late+refund"
+    assert "No stored run" in await text_of(web, "/find?id=c-2")
+
+
+async def test_an_id_of_both_a_user_and_a_conversation_finds_both(web, database):
+    asked = {"conversation_id": "Of the conversation.", "user_id": "Of the user."}
+    await store(database, *(make_run(**{kind: "42"}, user_messages=(text,)) for kind, text in asked.items()))
+    page = await text_of(web, "/find?id=42")
+    assert re.search(r"As a conversation.*Of the conversation\..*As a user.*Of the user\.", page)
+
+
+async def test_a_lists_export_holds_the_runs_that_it_counted_however_late_it_is_fetched(web, database):
+    about_to_age_out = await store(database, make_run(), ago=59)
+    page = (await web.get("/runs?since=1m")).text
+    await store(database, make_run())
+    await asyncio.sleep(1)
+    export = await web.get(html.unescape(re.search(r'href="(/api/v1/export[^"]*)', page)[1]))
+    assert [json.loads(line)["id"] for line in export.text.splitlines()] == [about_to_age_out[0].id]
+
+
+async def test_newer_leads_back_through_the_same_pages(web, database):
+    async def follow(page, label):
+        link = re.search(rf'href="([^"]*)">{label} runs', page)
+        return link and (await web.get(html.unescape(link[1]) + "&limit=2")).text
+
+    def ids(page):
+        return re.findall(r"/trajectories/(\w+)", page)
+
+    await store(database, *(make_run() for _ in range(7)))
+    pages = [(await web.get("/runs?agent=support&limit=2")).text]
+    while older := await follow(pages[-1], "Older"):
+        pages.append(older)
+    assert [len(ids(page)) for page in pages] == [2, 2, 2, 1]
+    assert [ids(await follow(page, "Newer")) for page in pages[1:]] == [ids(page) for page in pages[:-1]]
+    assert not await follow(pages[0], "Newer")
 
 
 async def test_a_run_reads_back_whole_with_what_was_learned_later(web, runs, database):

@@ -98,8 +98,9 @@ async def test_an_accepted_path_matches_later_runs_on_its_redacted_values(web, d
 
 async def test_a_count_is_exact_or_says_that_it_is_not(web, database, monkeypatch):
     monkeypatch.setattr(pages, "_MOST_COUNTED", 2)
-    await store(database, make_run(), make_run(), make_run(agent="sales"))
-    assert "Runs 2 runs" in await text_of(web, "/runs?agent=support&since=1h")
+    await store(database, make_run(), make_run())
+    assert "Runs 2 runs" in await text_of(web, "/runs")
+    await store(database, make_run())
     assert "Over 2 runs" in await text_of(web, "/runs")
 
 

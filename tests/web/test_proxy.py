@@ -64,6 +64,7 @@ async def test_people_sign_in_through_the_proxy_and_decide_under_their_own_names
     await page.get_by_role("link", name="Sign in").click()
     await sign_in(page, "ana@example.com")
     await expect(page.get_by_label("Note")).to_have_value("Typed before lunch.")
+    assert page.url == link
     await go(page, "c")
 
     api = f"/api/v1/trajectories/{run.id}"

@@ -46,6 +46,8 @@ async def test_filters_narrow_both_the_groups_and_their_counts(web, database):
     assert await groups(web, "agent=sales") == {search: 1}
     assert await groups(web, "version=1.1") == {refund: 1}
     assert await groups(web, "tool=search") == {search: 1, verdict: 1}
+    assert await groups(web, "tool=search%20") == {search: 1, verdict: 1}
+    assert (await web.get("/api/v1/queue?tool=search")).json()["waiting"] == 2
     assert await groups(web, "check=repeated_call&since=1h") == {refund: 1, search: 1}
     assert await groups(web, "version=1.0&until=1h") == {refund: 1}
     assert await groups(web, "criterion=on-task") == {verdict: 1}

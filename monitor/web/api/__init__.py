@@ -1,5 +1,14 @@
 """The routes under /api/v1. Each function's docstring and signature are its OpenAPI description."""
 
-from monitor.web.api import drift, feedback, judging, overview, review, runs, summaries
+from monitor.web.api import decisions, drift, feedback, judging, overview, review, runs, summaries
 
-ROUTERS = (overview.route, runs.route, summaries.route, feedback.route, review.route, judging.route, drift.route)
+ROUTERS = (
+    overview.route,
+    runs.route,
+    summaries.route,
+    feedback.route,
+    review.route,
+    decisions.route,
+    judging.route,
+    drift.route,
+)

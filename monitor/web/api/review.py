@@ -1,25 +1,23 @@
-"""The review queue, decisions, and accepted paths."""
+"""The review queue, and accepted paths."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 from msgspec import Meta, structs
 from starlette.exceptions import HTTPException
 
-from monitor.errors import InputError
 from monitor.faults import Cause, cause_of
-from monitor.history import WAITING, spellings
+from monitor.history import spellings
+from monitor.review.groups import Group
 from monitor.review.paths import AcceptedPath
-from monitor.review.reviews import Group
 from monitor.store.runs import Stored
-from monitor.trajectory import Record, Review, Trajectory, timestamp
-from monitor.web.api.authors import Authored, Note
+from monitor.trajectory import Record, Trajectory, timestamp
+from monitor.web.api.authors import Authored
 from monitor.web.api.runs import Count
-from monitor.web.filters import Filter, cause_facet, select
+from monitor.web.filters import Filter, select
 from monitor.web.routing import Router
-from monitor.web.site import Site, no_such_run
+from monitor.web.site import Site
 
 route = Router("review")
-_Decision = Literal["confirmed", "dismissed"]
 
 
 class QueueQuery(Filter, kw_only=True):
@@ -46,20 +44,6 @@ class Queue(Record):
     more: int
 
 
-class NewReview(Authored, kw_only=True):
-    decision: _Decision | None = None
-    note: Note | None = None
-
-
-class Resolution(Authored, kw_only=True):
-    decision: _Decision
-    note: Note | None = None
-
-
-class History(Record):
-    reviews: list[Review]
-
-
 class PathQuery(Record):
     task: str | None = None
 
@@ -77,55 +61,20 @@ async def get_queue(site: Site, query: QueueQuery) -> Queue:
 
     def wanted(cause: Cause) -> bool:
         return (
-            query.agent in (None, *spellings(cause.agent))
+            _is_named(cause.agent, query.agent)
             and query.cause in (None, cause.id)
-            and query.check in (None, *(spellings(cause.check) if cause.check else ()))
-            and query.criterion in (None, cause.criterion)
-            and (cause.tool is None or query.tool in (None, *spellings(cause.tool)))
+            and _is_named(cause.check, query.check)
+            and _is_named(cause.criterion, query.criterion)
+            and (cause.tool is None or _is_named(cause.tool, query.tool))
         )
 
     # A cause implies its agent, check and criterion, so the runs need not be filtered by those.
     selection = await select(site, structs.replace(query, agent=None, check=None, criterion=None, cause=None))
-    groups = await site.reviews.groups(selection, wanted)
+    groups = await site.groups.waiting(selection, wanted)
     shown = groups[: query.limit]
-    latest = await site.reviews.latest(shown)
+    latest = await site.groups.latest(shown)
     rows = [_row(group, latest[group.latest]) for group in shown if group.latest in latest]
-    waiting = await site.history.count((await select(site, query)).within(WAITING)) if rows else 0
-    return Queue(rows, waiting, len(groups[query.limit :]))
-
-
-@route("POST", "/queue/{cause}/resolve")
-async def resolve_group(site: Site, who: str, cause: str, query: Filter, body: Resolution) -> Count:
-    """Decide every run of a group that passes the filters
-
-    Give `until` to leave out runs that came after you looked. A dismissed run that also has another cause goes on
-    waiting under that one.
-    """
-    cause_facet(cause)
-    review = await _review(site, body.decision, body.note, body.author(who))
-    return Count(await site.reviews.resolve(cause, await select(site, query), review))
-
-
-@route("POST", "/trajectories/{id}/reviews")
-async def review_trajectory(site: Site, who: str, id: str, body: NewReview) -> Review:
-    """Confirm or dismiss a run, or add a note
-
-    A decision takes the run out of the queue. Earlier reviews are kept, and so is the run.
-    """
-    review = await _review(site, body.decision, body.note, body.author(who))
-    if not (review.decision or review.note):
-        raise InputError("Give a decision (confirmed or dismissed), a note, or both.")
-    if not await site.reviews.record(id, review):
-        raise no_such_run()
-    return review
-
-
-@route("GET", "/trajectories/{id}/reviews")
-async def list_reviews(site: Site, id: str) -> History:
-    """List a run's reviews, oldest first"""
-    if (stored := await site.history.read(id)) is None:
-        raise no_such_run()
-    return History(stored.reviews())
+    return Queue(rows, await site.groups.count_runs(selection, groups), len(groups[query.limit :]))
 
 
 @route("PUT", "/paths/{id}")
@@ -149,8 +98,8 @@ async def list_paths(site: Site, query: PathQuery) -> Paths:
     return Paths(await (site.paths.of_task(query.task) if query.task else site.paths.all()))
 
 
-async def _review(site: Site, decision: _Decision | None, note: str | None, by: str) -> Review:
-    return Review(decision=decision, note=(note or "").strip() or None, by=by, at=timestamp(await site.database.now()))
+def _is_named(name: str | None, asked: str | None) -> bool:
+    return asked is None or (name is not None and bool({asked, asked.strip()} & spellings(name)))
 
 
 def _row(group: Group, latest: Stored) -> QueueGroup:

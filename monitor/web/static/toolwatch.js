@@ -4,14 +4,21 @@
 const all = (selector, root = document) => [...root.querySelectorAll(selector)];
 const element = (tag, properties) => Object.assign(document.createElement(tag), properties);
 
-// `link` is [text, address]. A failure stays until the next message.
-function tell(text, { failed = false, link } = {}) {
+// `link` is [text, address], and `undo` the options of a form that takes the change back.
+// A failure stays until the next message, and an offer to undo stays long enough for a second thought.
+function tell(text, { failed = false, link, undo } = {}) {
   const toast = document.getElementById("toast");
   toast.textContent = text;
   toast.className = failed ? "failed" : "";
   if (link) toast.append(" ", element("a", { textContent: link[0], href: link[1] }));
+  if (undo) {
+    const button = element("button", { textContent: "Undo", className: "link", title: "Key: z" });
+    button.dataset.key = "z";
+    button.addEventListener("click", () => send(element("form"), undefined, undo));
+    toast.append(" ", button);
+  }
   clearTimeout(tell.timer);
-  if (!failed) tell.timer = setTimeout(() => toast.replaceChildren(), 6000);
+  if (!failed) tell.timer = setTimeout(() => toast.replaceChildren(), undo ? 30000 : 6000);
 }
 
 // What someone types stays in this tab until it is saved, through leaving the page or signing in again.
@@ -25,7 +32,7 @@ async function write(method, address, body) {
   });
   const answer = await response.json().catch(() => undefined);
   if (response.ok && answer) return answer;
-  const reload = location.pathname + location.search;
+  const reload = location.href;
   // A proxy that signs people in refuses with a redirect, or with a page of its own.
   if (response.status === 401 || response.type === "opaqueredirect" || (response.status === 403 && !answer?.error)) {
     throw new Error("Not saved: you are signed out.", { cause: ["Sign in", reload] });
@@ -34,7 +41,9 @@ async function write(method, address, body) {
   throw new Error(`Not saved. ${why}`, { cause: response.status === 409 ? ["Reload", reload] : undefined });
 }
 
-// A field named "a.b" becomes {"a": {"b": value}}. A button's data-* attributes override its form's.
+// Sends a form to its data-api, as JSON: data-fixed, and its fields, of which "a.b" becomes {"a": {"b": value}}.
+// Then it opens data-then, and shows data-done, in which {name} stands for that field of the answer.
+// A button's data-* attributes override its form's.
 async function send(form, button, overrides) {
   const options = { ...form.dataset, ...button?.dataset, ...overrides };
   if (form.ariaBusy === "true" || (options.confirm && !confirm(options.confirm))) return;
@@ -44,16 +53,24 @@ async function send(form, button, overrides) {
     if (value !== "") body[outer] = inner ? { ...body[outer], [inner]: value } : value;
   }
   form.ariaBusy = "true";
+  let answer;
   try {
-    await write(options.method ?? "POST", options.api, body);
+    answer = await write(options.method ?? "POST", options.api, body);
   } catch (error) {
     form.ariaBusy = "false";
     return tell(error.message, { failed: true, link: error.cause });
   }
   for (const field of drafts()) if (field.form === form) sessionStorage.removeItem(draftKey(field));
-  const link = options.then && "back" in options ? ["Go back", location.href] : undefined;
-  if (options.done) sessionStorage.setItem("done", JSON.stringify([options.done, { link }]));
-  options.then ? location.assign(options.then) : location.reload();
+  if (options.done) {
+    const here = location.pathname + location.search;
+    const link = options.then && "back" in options ? ["Go back", here] : undefined;
+    const undo = "undo" in options && { api: `/api/v1/decisions/${answer.at}/undo`, then: here, done: "Undone." };
+    const text = options.done.replace(/{(\w+)}/g, (whole, name) => answer[name] ?? whole);
+    sessionStorage.setItem("done", JSON.stringify([text, { link, undo }]));
+  }
+  const next = new URL(options.then ?? location.href, location.href);
+  // With only a fragment between them, assign() would not load the page again.
+  next.pathname + next.search === location.pathname + location.search ? location.reload() : location.assign(next);
 }
 
 function move(by) {
@@ -125,6 +142,10 @@ document.addEventListener("submit", (event) => {
 
 // A link that moves on from a form, such as "Next", first saves the note that is typed in it.
 document.addEventListener("click", (event) => {
+  if (event.target.matches("#toast a") && event.target.href === location.href) {
+    event.preventDefault();
+    return location.reload(); // With a fragment in its address, the link would only scroll.
+  }
   const link = event.target.closest("a[data-saves-note]");
   const form = link?.closest("form");
   if (!form?.elements.note.value.trim()) return;
@@ -136,11 +157,22 @@ document.addEventListener("input", ({ target }) => {
   if (drafts().includes(target)) sessionStorage.setItem(draftKey(target), target.value);
 });
 
-document.addEventListener("change", (event) => event.target.matches(".filters select") && event.target.form.submit());
+// A filter's menu applies at once. "Between…" shows the fields for two times instead.
+document.addEventListener("change", ({ target }) => {
+  if (!target.matches(".filters select")) return;
+  const between = "between" in target.selectedOptions[0].dataset;
+  for (const label of target.name === "since" ? all(".between", target.form) : []) {
+    label.hidden = label.control.disabled = !between;
+  }
+  if (!between) target.form.submit();
+});
 
 // Leaves empty filters out of the URL.
 document.addEventListener("formdata", ({ target, formData }) => {
-  if (target.matches(".filters")) for (const [name, value] of [...formData]) if (!value) formData.delete(name);
+  if (!target.matches(".filters")) return;
+  const entries = [...formData];
+  for (const [name] of entries) formData.delete(name);
+  for (const [name, value] of entries) if (value.trim()) formData.append(name, value);
 });
 
 window.addEventListener("hashchange", reveal);

@@ -1,0 +1,118 @@
+"""Confirming and dismissing faults, and taking that back."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, structs
+
+from monitor.errors import Conflict, InputError
+from monitor.history import tables
+from monitor.review.decisions import GroupResult
+from monitor.trajectory import Decision, Record, Review, timestamp
+from monitor.web.api.authors import Authored, Note
+from monitor.web.api.runs import Count
+from monitor.web.filters import Filter, cause_facet, parse_time, select
+from monitor.web.routing import Router
+from monitor.web.site import Site, no_such_run
+from monitor.web.words import counted
+
+route = Router("review")
+
+
+class NewReview(Authored, kw_only=True):
+    decision: Annotated[Literal[Decision, "waiting"] | None, Meta(description="`waiting` undoes a decision.")] = None
+    causes: Annotated[tuple[str, ...], Meta(description="The ids of the faults' causes. Default: every fault.")] = ()
+    replaces: Annotated[
+        tuple[str, ...] | None,
+        Meta(description="The `at` of each decision that you have seen. If given, any other in the way is a 409."),
+    ] = None
+    note: Note | None = None
+
+
+class Resolution(Authored, kw_only=True):
+    decision: Decision
+    seen: Annotated[
+        str | None,
+        Meta(description="When you looked at the group. If given, it is a 409 when nothing is left to decide."),
+    ] = None
+    note: Note | None = None
+
+
+class Resolved(Record):
+    """`count` runs were decided, by the decision `at`. `message` also tells of runs that a colleague decided first."""
+
+    count: int
+    at: str
+    message: str
+
+
+class History(Record):
+    reviews: list[Review]
+
+
+@route("POST", "/trajectories/{id}/reviews")
+async def review_trajectory(site: Site, who: str, id: str, body: NewReview) -> Review:
+    """Confirm or dismiss a run's faults, put them back to waiting, or add a note
+
+    Earlier reviews are kept, and so is the run. A fault that is found later waits for its own decision.
+    """
+    review = await _review(site, None if body.decision == "waiting" else body.decision, body.note, body.author(who))
+    if body.decision:
+        recorded = await site.decisions.decide(id, structs.replace(review, causes=body.causes), body.replaces)
+    elif review.note:
+        recorded = review if await site.decisions.add_note(id, review) else None
+    else:
+        raise InputError("Give a decision (confirmed, dismissed or waiting), a note, or both.")
+    if recorded is None:
+        raise no_such_run()
+    return recorded
+
+
+@route("GET", "/trajectories/{id}/reviews")
+async def list_reviews(site: Site, id: str) -> History:
+    """List a run's reviews, oldest first"""
+    if (stored := await site.history.read(id)) is None:
+        raise no_such_run()
+    return History(stored.reviews())
+
+
+@route("POST", "/queue/{cause}/resolve")
+async def resolve_group(site: Site, who: str, cause: str, query: Filter, body: Resolution) -> Resolved:
+    """Decide this fault in every run that waits with it and passes the filters
+
+    Faults that were flagged after `seen`, or else after `until`, go on waiting. So do the runs' other faults.
+    """
+    cause_facet(cause)
+    review, now = await _review(site, body.decision, body.note, body.author(who)), await site.database.now()
+    # The runs that a colleague has just decided no longer wait, but must be found to be reported.
+    selection = await select(site, structs.replace(query, state=None) if query.state == "waiting" else query)
+    seen = parse_time("seen", body.seen, now) or selection.until or now
+    result = await site.decisions.decide_group(tables.faults.c.cause == cause, selection, review, min(seen, now))
+    if body.seen and not result.decided:
+        raise Conflict(_preempted(result) or "None of these runs is waiting any more.")
+    said = [f"{body.decision.capitalize()} this fault in {counted(result.decided, 'run')}."]
+    if result.still_waiting:
+        said.append(f"Another fault still waits in {result.still_waiting:,} of them.")
+    return Resolved(result.decided, review.at, " ".join([*said, _preempted(result)]).strip())
+
+
+@route("POST", "/decisions/{at}/undo")
+async def undo_decision(site: Site, who: str, at: str, body: Authored) -> Count:
+    """Put back to waiting every fault on which the decision with this `at` still stands
+
+    The count is of runs.
+    """
+    decided_at = timestamp(parse_time("at", at, await site.database.now()) or 0)
+    if not (count := await site.decisions.undo(decided_at, await _review(site, None, None, body.author(who)))):
+        raise Conflict("That decision no longer stands on any run: it has been undone or replaced.")
+    return Count(count)
+
+
+async def _review(site: Site, decision: Decision | None, note: str | None, by: str) -> Review:
+    return Review(decision=decision, note=(note or "").strip() or None, by=by, at=timestamp(await site.database.now()))
+
+
+def _preempted(result: GroupResult) -> str:
+    return " ".join(
+        f"{by} had already {decision} {counted(runs, 'run')}."
+        for (by, decision), runs in result.preempted.most_common()
+    )
