@@ -22,7 +22,8 @@ services:
   redis:
     image: docker.io/library/redis:7.4
     command:
-      [redis-server, --appendonly, "yes", --save, "", --rdbcompression, "no", --maxmemory, 2gb, --maxmemory-policy, noeviction]
+      [redis-server, --appendonly, "yes", --appendfsync, "${REDIS_APPENDFSYNC:-everysec}", --save, "",
+       --rdbcompression, "no", --maxmemory, 2gb, --maxmemory-policy, noeviction]
     volumes: ["redis:/data"]
     healthcheck:
       test: [CMD, redis-cli, -e, ping]

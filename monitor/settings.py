@@ -37,6 +37,7 @@ class Settings:
     namespace: str = _setting("toolwatch", "Prefix of every Redis key.")
     database_url: str | None = _setting(None, "postgresql:// URL of the history. Default: SQLite in --data-dir.")
     data_dir: Path = _setting(Path(".toolwatch"), "Folder of the private Redis and of the SQLite history.")
+    fsync_always: bool = _setting(False, "Have the private Redis write to disk before each answer, not once a second.")
     retention_days: float = _setting(14.0, "Days that a run is kept.", low=0.0001)
     history_gb: float = _setting(10.0, "GiB of the database for runs; clean runs are dropped first.", low=0.0001)
     retention_mb: float = _setting(1024.0, "MiB of Redis for recent runs; clean runs are dropped first.", low=0.01)

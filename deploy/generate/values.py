@@ -9,7 +9,7 @@ from typing import Any
 from monitor.settings import Settings
 
 _SET_BY_THE_CHART = {"roles", "host", "web_host", "grpc_port", "http_port", "web_port", "tls_cert", "tls_key"}
-_SET_BY_THE_CHART |= {"redis_url", "database_url", "data_dir", "rubrics"}
+_SET_BY_THE_CHART |= {"redis_url", "database_url", "data_dir", "fsync_always", "rubrics"}
 _TYPES: dict[Any, dict[str, Any]] = {
     bool: {"type": "boolean"},
     int: {"type": "integer"},

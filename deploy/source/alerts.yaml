@@ -103,6 +103,13 @@ toolwatch-health:
     summary: The spool is {value:percent} full; when it is full, senders are refused
     link: /
 
+  - name: ToolwatchRedisMayEvict
+    severity: warning
+    for: 5m
+    expr: max(toolwatch_redis_may_evict) == 1
+    summary: Redis is set to delete keys when it is full, and Toolwatch's data would go unseen
+    link: /
+
   - name: ToolwatchRefusingRequests
     severity: warning
     for: 5m

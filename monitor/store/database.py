@@ -15,11 +15,17 @@ from redis.backoff import NoBackoff
 
 from monitor.errors import InputError, Unavailable
 from monitor.store import transaction
+from monitor.store.cluster import SlotConnection, SslSlotConnection
 from monitor.store.transaction import FORMAT, OLDEST_WRITER
 
 _OLDEST_REDIS = 7
 _TIMEOUT_SECONDS = 4  # Well inside the 10 s for which SDKs retry. A blocking read must be shorter.
-_PASSING_ERRORS = (exceptions.ClusterDownError, exceptions.NoPermissionError)
+_PASSING_ERRORS = (
+    exceptions.NoPermissionError,
+    exceptions.ClusterDownError,
+    exceptions.AskError,  # This and the next come while a cluster moves our slot.
+    exceptions.TryAgainError,
+)
 _PASSING_REPLIES = (
     *("BUSY", "MISCONF", "NOREPLICAS", "UNBLOCKED", "NEWER_FORMAT", "Can't run script with write flag"),
     *("The user executing the script", "ACL failure in script"),
@@ -50,8 +56,8 @@ class Database:
     """Replies are bytes, in their RESP2 shapes. Nothing is retried here: each caller owns its retries."""
 
     def __init__(self, url: str, *, namespace: str = "toolwatch", password: str | None = None) -> None:
-        self.redis: Any = _connect(url, password)
-        self._prefix = f"{{{namespace}}}:"
+        self._prefix = f"{{{namespace}}}:"  # The braces are a hash tag: in a cluster, all keys share one slot.
+        self.redis: Any = _connect(url, password, self.key("format"))
         self._commit = self.redis.register_script(transaction.SOURCE)
         self._reopen = partial(Database, url, namespace=namespace, password=password)
 
@@ -112,7 +118,7 @@ class Database:
         return bytes(stored)
 
 
-def _connect(url: str, password: str | None) -> Any:
+def _connect(url: str, password: str | None, key: str) -> Any:
     options: dict[str, Any] = {
         "password": password,
         "protocol": 2,
@@ -123,6 +129,8 @@ def _connect(url: str, password: str | None) -> Any:
     }
     try:
         parts = urlsplit(url)
+        if kind := {"redis": SlotConnection, "rediss": SslSlotConnection}.get(parts.scheme):
+            options |= {"connection_class": kind, "key": key}
         if parts.scheme not in ("redis+sentinel", "rediss+sentinel"):
             return Redis.from_pool(ConnectionPool.from_url(url, max_connections=1024, **options))
         hosts = parts.netloc.rpartition("@")[2]

@@ -35,6 +35,8 @@ _TIED_TO_US = '{ { read _ <&3; kill $$; } & } 3<&0; exec "$@"'
 def redis_url(settings: Settings, *, create: bool, join: bool = False) -> Iterator[str]:
     """The URL given, or that of the private Redis. `create` allows a new folder, and `join` one that is in use."""
     if settings.redis_url:
+        if settings.fsync_always:
+            raise InputError("--fsync-always is for the private Redis; give your own `appendfsync always` instead")
         yield settings.redis_url
         return
     folder = settings.data_dir.resolve()
@@ -53,7 +55,7 @@ def redis_url(settings: Settings, *, create: bool, join: bool = False) -> Iterat
             if not join:
                 raise InputError(f"another Toolwatch uses {folder}; give --data-dir or --redis-url") from None
         else:
-            stack.enter_context(_running(folder, url))
+            stack.enter_context(_running(folder, url, "always" if settings.fsync_always else "everysec"))
         yield url
 
 
@@ -66,19 +68,19 @@ def _short(folder: Path, stack: ExitStack) -> Path:
 
 
 @contextmanager
-def _running(folder: Path, url: str) -> Iterator[None]:
-    program, stopping = _program(), threading.Event()
+def _running(folder: Path, url: str, appendfsync: str) -> Iterator[None]:
+    command, stopping = [_program(), *_OPTIONS, "--appendfsync", appendfsync], threading.Event()
     with (folder / "server.lock").open("w") as lock, (folder / _LOG).open("w") as log:
         # The server inherits this lock, so here we wait for the one of a killed Toolwatch to finish writing.
         fcntl.flock(lock, fcntl.LOCK_EX)
-        server = _start(program, folder, lock, log)
+        server = _start(command, folder, lock, log)
 
         def restart_when_it_dies() -> None:
             nonlocal server
             while not stopping.wait(1):
                 if server.poll() is not None:
                     server.communicate()
-                    server = _start(program, folder, lock, log)
+                    server = _start(command, folder, lock, log)
 
         keeper = threading.Thread(target=restart_when_it_dies, daemon=True)
         try:
@@ -92,9 +94,9 @@ def _running(folder: Path, url: str) -> Iterator[None]:
             server.communicate()
 
 
-def _start(program: str, folder: Path, lock: IO[str], log: IO[str]) -> "subprocess.Popen[bytes]":
+def _start(command: list[str], folder: Path, lock: IO[str], log: IO[str]) -> "subprocess.Popen[bytes]":
     return subprocess.Popen(
-        ["/bin/sh", "-c", _TIED_TO_US, "sh", program, *_OPTIONS],
+        ["/bin/sh", "-c", _TIED_TO_US, "sh", *command],
         cwd=folder,
         stdin=subprocess.PIPE,
         stdout=log,

@@ -177,6 +177,10 @@ CASES = [
          summary="The spool is 90% full; when it is full, senders are refused"),
     Case("SpoolFilling", "half full", LIMIT + each("spool_bytes", "50x60")),
 
+    Case("RedisMayEvict", "an eviction policy", each("redis_may_evict", "1x60"),
+         summary="Redis is set to delete keys when it is full, and Toolwatch's data would go unseen"),
+    Case("RedisMayEvict", "noeviction", each("redis_may_evict", "0x60")),
+
     Case("RefusingRequests", "a tenth", requests(accepted="0+90x60", too_large="0+10x60"), 40,
          "Toolwatch refuses 10% of OTLP requests: too_large", {"outcome": "too_large"}),
     Case("RefusingRequests", "a stray client", requests(malformed="0+0.2x60")),

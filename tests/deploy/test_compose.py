@@ -13,6 +13,10 @@ DEPLOY = ROOT / "deploy"
 SERVICES = yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"]
 
 
+def with_defaults(value):
+    return re.sub(r"\$\{\w+:-(.*)\}", r"\1", value)
+
+
 def mounted(service, root):
     """Copies what a service mounts to the same paths under `root`."""
     for source, target, _ in (volume.split(":") for volume in SERVICES[service]["volumes"]):
@@ -22,9 +26,9 @@ def mounted(service, root):
 
 
 def test_the_demo_runs_on_its_redis_with_its_settings(start, tmp_path):
-    redis = start(RedisServer(tmp_path, *SERVICES["redis"]["command"][1:]))
+    redis = start(RedisServer(tmp_path, *map(with_defaults, SERVICES["redis"]["command"][1:])))
     service = SERVICES["toolwatch"]
-    given = {name: re.sub(r"\$\{\w+:-(.*)\}", r"\1", value) for name, value in service["environment"].items()}
+    given = {name: with_defaults(value) for name, value in service["environment"].items()}
     addresses = {"0.0.0.0": "127.0.0.1", "redis://redis:6379": redis.url, given["TOOLWATCH_DATABASE_URL"]: ""}
     variables = {name: addresses.get(value, value) for name, value in (image_defaults()[1] | given).items()}
     demo = start(Serve(tmp_path, *service["command"][1:], command=service["command"][0], env=variables))

@@ -376,6 +376,38 @@ groups:
       summary: '{{ $value := $values.A.Value }}The spool is {{ $value | printf "%.2g" | humanizePercentage }} full; when it is full, senders are refused'
       runs_url: http://localhost:4319/
       runbook_url: http://localhost:4319/runbook#toolwatchspoolfilling
+  - uid: toolwatch-RedisMayEvict
+    title: ToolwatchRedisMayEvict
+    condition: C
+    data:
+    - refId: A
+      datasourceUid: prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: A
+        expr: max(toolwatch_redis_may_evict{job=~".*"}) == 1
+        instant: true
+        range: false
+    - refId: C
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: C
+        type: math
+        expression: is_number($A) || is_inf($A)
+    noDataState: OK
+    execErrState: Error
+    for: 5m
+    labels:
+      severity: warning
+    annotations:
+      summary: Redis is set to delete keys when it is full, and Toolwatch's data would go unseen
+      runs_url: http://localhost:4319/
+      runbook_url: http://localhost:4319/runbook#toolwatchredismayevict
   - uid: toolwatch-RefusingRequests
     title: ToolwatchRefusingRequests
     condition: C

@@ -109,6 +109,15 @@ groups:
       summary: The spool is {{ $value | printf "%.2g" | humanizePercentage }} full; when it is full, senders are refused
       runs_url: http://localhost:4319/
       runbook_url: http://localhost:4319/runbook#toolwatchspoolfilling
+  - alert: ToolwatchRedisMayEvict
+    expr: max(toolwatch_redis_may_evict{job=~".*"}) == 1
+    for: 5m
+    labels:
+      severity: warning
+    annotations:
+      summary: Redis is set to delete keys when it is full, and Toolwatch's data would go unseen
+      runs_url: http://localhost:4319/
+      runbook_url: http://localhost:4319/runbook#toolwatchredismayevict
   - alert: ToolwatchRefusingRequests
     expr: |-
       (sum by (outcome) (increase(toolwatch_otlp_requests_total{job=~".*", outcome!="accepted"}[10m])) >= 10)
