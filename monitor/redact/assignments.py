@@ -15,25 +15,32 @@ _NAME_START = re.compile(r"(?:\\[nrt])?+([\w.-]*+)$")  # The part of a name befo
 
 # What may stand between a name and its value.
 _QUOTE = r"""(?:\\*+["'`])"""
-_BLANK = r"[ \t]{0,80}+"
+_BLANK = r"[ \t\u00a0]{0,80}+"
 _TYPE = r"(?:: ?[&A-Za-z][\w.\[\]|&' ]{0,40}?| string) (?== )"
+_SIGN = r"=>|(?:[:?]|\|\|)=|(?:={2,3}|<-)(?= )|#?:|[=\uff1a]|>(?![@:])"
 _SEPARATOR = re.compile(
     r"(?!:[0-9a-f]{10}>)"  # Not the kind in a placeholder.
     rf"""(?:[ ]{{0,8}}{_QUOTE}(?=[\]:]))?+(?:\\*+["'`*]){{0,2}}+\]?+(?:{_TYPE})?+"""
-    rf"(?:{_BLANK}(?P<sign>=>|:=|={{2,3}}(?= )|[:=>])|,? (?:is|was|to)(?: now)?:?(?= ))\*{{0,2}}+{_BLANK}"
-    r"(?:[|>][-+]?\r?\n[ ]++)?+"  # A block of YAML.
+    rf"(?:{_BLANK}(?P<sign>{_SIGN})|,? (?:is|was|to)(?: now)?:?(?= ))\*{{0,2}}+{_BLANK}"
+    r"(?:[|>][-+]?\r?\n[ ]++"  # A block of YAML.
+    r"""|(?:(?:Secret\w{0,8})?\(|(?=\r?\n[ ]))\s{0,80}+(?="[^"\n]++"(?!:)|'[^'\n]++'(?!:)))?+"""  # A wrapped literal.
 )
 _SPACE = re.compile(r"(?P<sign> ) *+(?!-)")  # `--password …`, `ENV DB_PASSWORD …`, `CVV 123`
-_DOCKERFILE = re.compile(r"\b(?:ENV|ARG) $")
+_DIRECTIVE = re.compile(r"(?:\bENV|\bARG|#define|\blogin \S+) $")  # Of a Dockerfile, C or a .netrc file.
 _ARGUMENT = re.compile(rf"(?:{_QUOTE}, ?|\()(?={_QUOTE})(?P<sign>)")  # `setenv("API_KEY", "…")`, `setPassword("…")`
 _NEXT_CELL = re.compile(r"(?P<sign>[ \t]{0,80}+[|,\t]| {2}) {0,80}+(?=[^\s|,]{1,200}+[ |]{0,80}+(?:\r?\n|$))")
 _ROW_START = re.compile(r"(?:^|\n)[| ]*$")
 # A name that is itself a value, as in `- name: DB_PASSWORD`, followed by `value: …`.
 _NAME_FIELD = re.compile(rf"(?i)(?:name|key){_QUOTE}?[ ]*[:=][ ]*{_QUOTE}?[\w./-]*$")
-_NEXT_FIELD = rf"{_QUOTE}?(?:[\s,]|\\[nr]){{1,80}}+{_QUOTE}?"
+_NEXT_FIELD = rf"{_QUOTE}?(?: ++#[^\n]{{0,200}}+)?+(?:\n{tables.LINE_NUMBER}|[\s,]|\\[nr]){{1,80}}+{_QUOTE}?"
 _VALUE_FIELD = re.compile(
     rf"(?i)(?:{_NEXT_FIELD}type{_QUOTE}? *+[:=] *+{_QUOTE}?\w++)?{_NEXT_FIELD}(?:parameter|option)?value{_QUOTE}?"
     rf"{_BLANK}(?P<sign>[:=]){_BLANK}(?:[|>][-+]?\r?\n[ ]++)?+"
+)
+# The same with the value first, as sorted or hand-written fields may have it. This ends where the name starts.
+_EARLIER_VALUE_FIELD = re.compile(
+    rf"(?i)[-{{] *+{_QUOTE}?value{_QUOTE}? *+: *+{_QUOTE}?(?P<value>[^\s\"'\\][^\n\"'\\]*?){_NEXT_FIELD}"
+    rf"(?:name|key){_QUOTE}? *+: *+{_QUOTE}?[\w./-]*$"
 )
 
 _VALUE = re.compile(
@@ -44,7 +51,7 @@ _VALUE = re.compile(
 _PHONE_OR_CARD = re.compile(r"""\\*+["']?(?P<value>[+(]{0,2}\d(?:[ ().-]{0,2}\d){6,18}+)""")
 _SPACED = re.compile(  # Ids and codes as people group them.
     r"(?:\d{3} \d\d \d{4}|\d{4} \d{4} \d{4}|(?:\d\d )?\d{3}(?: \d{3}){1,2}|[A-Z]{2}(?: \d\d){3} [A-D]"
-    r"|[A-Z]{2}\d\d(?: [A-Z\d]{4}){2,7}(?: \d{1,3})?)(?![\w/:])"
+    r"|[A-Za-z]{2}\d\d(?: [A-Z\d]{4}| [a-z]{4}(?= \d)){2,7}(?: \d{1,3})?)(?![\w/:])"
 )
 _COOKIES = re.compile(r"""[\w.-]++=[^\s"'\\;]++(?:; [\w.-]++=[^\s"'\\;]++)++""")
 _REST_OF_LINE = re.compile(r"""[^\s"'{\[<][^\n]{0,4096}+""")
@@ -52,13 +59,14 @@ _NO_VALUE = re.compile(
     r"(?i)null|none|nil|true|false|undefined|(?:secret)?(?:str|string|bytes)|int|bool|required|[*.x_•|-]*"
 )
 _CALL_OR_LOOKUP = re.compile(
-    r"""[A-Za-z_][A-Za-z_.]*+(?:\d\d[a-z]++)?[(\[](?:["')]|\\+["']|[a-z_.]++[,)\](]|\d\d?[\])])|\$[({]"""
+    r"""(?:Optional|Union|Annotated)\[|(?i:[bru]|br|rb)(?:""|'')|base64\."""
+    r"""|[A-Za-z_][A-Za-z_.]*+(?:\d\d[a-z]++)?[(\[](?:["')]|\\+["']|[a-z_.]++[,)\](]|\d\d?[\])])|\$[({]"""
 )
 _SPACED_CALL = re.compile(
     r"[A-Za-z_][A-Za-z_.]*+\d{0,2}[a-z_.]*+[(\[](?:\r?\n|[^\n]{0,200}[)\],][\s.])"
 )  # After ` = `.
 # In `print("token=" + token)` the quote ends a string, and what follows it is code. So is a template, such as '%s:%s'.
-_NOT_A_LITERAL = re.compile(r"""(?: ?[+,%] |\)\s|,\r?\n)|(?:%s|\{\})(?:\W(?:%s|\{\}))*+["']""")
+_NOT_A_LITERAL = re.compile(r"""(?: ?[+,%] |\)\s|,\r?\n)|(?:%s|\{\})(?:\W(?:%s|\{\}))*+["']|\W{0,2}["']\.join""")
 _IDENTIFIER = re.compile(r"[A-Za-z_]++(?:\.[A-Za-z_]++)*+")
 
 
@@ -87,7 +95,9 @@ class Assignments:
             elif found := self._value_of(name, kind, text, end):
                 value_end = found[1]
                 if is_sensitive(kind, value := text[found[0] : value_end]) and not _NO_VALUE.fullmatch(value):
-                    yield Detection(*found, kind, by_context=True)
+                    # In `password = value`, the word may be a variable, which must stay wherever else it is used.
+                    may_be_code = text.endswith(" = ", 0, found[0]) and _IDENTIFIER.fullmatch(value)
+                    yield Detection(*found, kind, by_context=not may_be_code)
 
     def _value_of(self, name: str, kind: str, text: str, end: int) -> _Range | None:
         """Where the value is, for the name that ends at `end`."""
@@ -95,12 +105,14 @@ class Assignments:
         before = text[max(0, start - 60) : start]
         if (gap := _VALUE_FIELD.match(text, end)) and _NAME_FIELD.search(before):
             return _value_after(gap, kind, is_field=True)
+        if _NAME_FIELD.search(before) and (earlier := _EARLIER_VALUE_FIELD.search(text, max(0, start - 300), start)):
+            return earlier.span("value")
         if gap := _SEPARATOR.match(text, end):
             found = _value_after(gap, kind)
             return None if found and self._is_code(name, gap, found) else found
         if gap := _SPACE.match(text, end):
             is_number = kind == "code" and text[gap.end() : gap.end() + 3].isdigit()
-            if is_number or name.startswith("--") or _DOCKERFILE.search(before):
+            if is_number or name.startswith("--") or _DIRECTIVE.search(before):
                 return _value_after(gap, kind)
         # These places often hold another name, so a plain word does not count.
         gap = _ARGUMENT.match(text, end)
@@ -122,6 +134,8 @@ class Assignments:
         if not _IDENTIFIER.fullmatch(value := text[start:end]):
             return False
         if value == name or name.startswith(("self.", "this.")) or value.startswith(("self.", "this.", "process.env.")):
+            return True
+        if "." in value and gap[0].endswith(" = ") and text.startswith((",", ")"), end):
             return True
         if not self._names.kind_of(value) or (name.isupper() and gap[0] == "="):  # DB_PASSWORD=my_password is a value.
             return False

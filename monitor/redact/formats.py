@@ -19,7 +19,7 @@ _LETTER = "A-Za-z\u00c0-\u052f"  # Not Chinese or Japanese: with no spaces, the 
 _EMAIL = re.compile(
     rf"(?:(?<![{_LETTER}0-9._+-])(?!(?<=\\)[nrt][{_LETTER}0-9])|(?<=\\[nrt]))[._+-]*+"
     rf"(?P<value>(?:[OoDd]')?[{_LETTER}0-9._+-]++(?:@|%40)(?:[{_LETTER}0-9-]{{1,63}}+\.){{1,8}}"
-    rf"(?!(?:png|jpe?g|gif|svg|webp)\b)[{_LETTER}]{{2,24}}+)"
+    rf"(?!(?:png|jpe?g|gif|svg|webp|tgz|service)\b)[{_LETTER}]{{2,24}}+)"
 )
 _AT = re.compile("@|%40")
 _SSH_COMMAND = re.compile(r"\b(?:(?:ssh|sftp|ssh-copy-id)(?: -\w+(?: [^\s-]\S*)?)* |(?:ssh|sftp|git)://)$")
@@ -42,6 +42,11 @@ _URL_PASSWORD = re.compile(
     r"""|(?<!\]:)(?![\d:]++\]|(?:\d{1,5}|\$\{?\w+\}?|\{\w*\})/)(?:(?!://)[^\s"?,]){1,256}"""  # With a `/`, not a port.
     r"""|[^\s/"]{1,256}"""
     r")@(?=[\w\[])"
+)
+_ODBC_PASSWORD = re.compile(r"""(?i); ?pwd=(?P<value>[^\s;"'\\]{1,256}+)""")  # Elsewhere, PWD is a folder.
+_SQL_PASSWORD = re.compile(
+    r"""(?:(?i:\b(?:user|to) \S{1,80}+ identified (?:with \w++ )?by|\bwith password)|\bIDENTIFIED BY| PASSWORD) """
+    r"""(?:'|\\*+")(?P<value>[^'"\\\n]{1,256}+)"""
 )
 _OTHER_PREFIX = (
     r"(?:gl(?:dt|ft|rt|ptt|soat|cbt|imt|oas|agent|sa)[-_]|sq0(?:csp|atp)-|do[por]_v1_|dckr_pat_|GOCSPX-|hv[sb]\."
@@ -120,7 +125,7 @@ def _emails(text: str) -> Iterator[Detection]:
 def _is_ssh_login(match: re.Match[str]) -> bool:
     """git@github.com, `ssh deploy@host.example.com` and `deploy@host.example.com:/srv` name machines, not people."""
     text, (start, end) = match.string, match.span("value")
-    if text.startswith("git@", start) or text.startswith((":/", ":~"), end):
+    if text.startswith(("git@", "hg@"), start) or text.startswith((":/", ":~"), end):
         return True
     return bool(_SSH_COMMAND.search(text, max(0, start - 80), start))
 
@@ -142,7 +147,7 @@ def _is_national(match: re.Match[str]) -> bool:
     return numbers[0] >= 200 and not are_round and not in_series(text, start, end)
 
 
-def _is_url_password(match: re.Match[str]) -> bool:
+def _is_literal(match: re.Match[str]) -> bool:
     return not is_variable(match["value"])
 
 
@@ -176,7 +181,11 @@ DETECTORS = (
     _detector("secret", "AKIA|ASIA", _AWS_KEY),
     _detector("secret", "eyJ", _JWT),
     _detector("secret", "(?i:bearer) ", _BEARER, lambda match: looks_random(match["value"]), by_context=True),
-    _detector("secret", r'://[^\s:/"]*:[^\s"]+@', _URL_PASSWORD, _is_url_password, by_context=True),
+    _detector("secret", r'://[^\s:/"]*:[^\s"]+@', _URL_PASSWORD, _is_literal, by_context=True),
+    _detector("secret", "(?i); ?pwd=", _ODBC_PASSWORD, _is_literal, by_context=True),
+    _detector(
+        "secret", r"""(?i:identified (?:with \w+ )?by|password) ['"\\]""", _SQL_PASSWORD, _is_literal, by_context=True
+    ),
     Detector(_AT.pattern, _emails),
     _detector(
         "card",

@@ -16,6 +16,7 @@ _SHORTEST_PREFIX, _LONGEST_PREFIX = 8, 200
 _COMMON_WORD = re.compile(
     r"(?i)y(?:es)?|no?|ok|o(?:n|ff)|true|false|none|null|unknown|test(?:ing)?|demo|example|default|admin|root|user"
     r"|guest|pass(?:word)?|pwd?|secret|token|key|postgres|mysql|redis|mongo|grafana|rabbitmq|elastic|local(?:host)?"
+    r"|changed|updated|reset|expired|(?:in)?valid|(?:in)?correct|wrong|missing|hidden|hashed|encrypted|provided|done"
 )
 SHORT_NUMBER = re.compile(r"\d{1,4}")
 _QUANTITY = (

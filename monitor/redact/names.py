@@ -9,12 +9,13 @@ from monitor.redact.detector import digits, looks_random
 
 # How a sensitive name ends, by the kind of value under it. `_?` stands where words may be joined or apart.
 _NAMES = {
-    "secret": r"passw(?:or)?d(?:s|_?(?:hash|confirmation))?|passphrase|passcode|secrets?|credentials?"
+    "secret": r"passw(?:or)?d(?:s|_?(?:hash|confirm(?:ation)?|new|old))?|passphrase|passcode|secrets?|credentials?"
     r"|(?:api|private|secret|access|signing|encryption|account|master)_?keys?"
     r"|(?:db|smtp|mail|ftp|redis|mysql|pg|admin|root|user)_?(?:pass|pwd)",
     "code": r"cv[vc]2?|ssn|otp|social_?(?:security|insurance)_?(?:number|no)|national_?(?:id|insurance)(?:_?number)?"
     r"|passport_?(?:number|no)|tax_?id|aadhaar(?:_?number)?|cpf",
-    "token": r"token|(?:access|refresh|api|auth)_?tokens|authorization|cookies?",
+    "token": r"token|(?:access|refresh|api|auth)_?tokens|authorization|cookies?"
+    r"|(?:auth|hmac|license|session|subscription|openai|anthropic|stripe)_?key|(?:github|gitlab|gh)_?pat",
     "phone": r"(?:(?:tele|cell)?phones?|mobile|fax)(?:_?(?:numbers?|no))?|tel",
     "card": r"card_?(?:numbers?|no)",
     "iban": r"iban",
@@ -34,7 +35,7 @@ _PUNCTUATION = r"[\x00-/:-@\[-`{-\x{bf}\x{2000}-\x{206f}\x{3000}-\x{3003}]*"
 _NOT_A_SECRET = re.compile(
     r"(?i)yes|no|true|false|null|none|n/a|required|(?:en|dis)abled|(?:not |un)?set|[*•]+|[\[<]?redacted[\]>]?"
 )
-_VARIABLE = re.compile(r"\$[A-Z][A-Z_]*|\$\{[\w.]+\}|\$?\{\{[^{}]*\}\}|\{[a-z_.]+\}|%[A-Z_]+%")
+_VARIABLE = re.compile(r"\$[A-Z][A-Z_]*|\$\{[\w.]+\}|\$?\{\{[^{}]*\}\}|\{[a-z_.]+\}|%[A-Z_]+%|\[password\]+|<password>")
 AUTH_SCHEME = re.compile(r"(?i)(?:bearer|basic|token) ")
 
 

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from monitor.redact.detector import Detection
 from monitor.redact.names import Names, is_sensitive
 
+LINE_NUMBER = r" {0,8}+\d{1,7}+[\t→]"  # As `cat -n` and coding agents' file readers put before each line.
+_LINE_NUMBER = re.compile(LINE_NUMBER)
 _LONGEST_HEADER = 2000
 _AFTER_HEADING = re.compile(r"""["*]{0,2} {0,80}+(?:[,;|\t\r\n]|\\[rn])""")
 _LINE_BREAK = re.compile(r"\r?\n|(?:\\r)?\\n")  # Escaped too, as in the repr of a string.
@@ -25,7 +27,8 @@ def below(text: str, at: int, names: Names) -> tuple[list[Detection], int] | Non
     start = found + len(newline) if (found := text.rfind(newline, earliest, at)) >= 0 else earliest
     if newline != "\n" and found < 0:  # The table begins where the quoted string does.
         start = max(start, text.rfind("'", earliest, at) + 1)
-    header = text[start : line_break.start()]
+    numbered = _LINE_NUMBER.match(text, start, at)
+    header = text[numbered.end() if numbered else start : line_break.start()]
     delimiter = max(_CELLS, key=header.count)
     if delimiter not in header or header.endswith((",", ";")):  # The latter is a line of code.
         return None
@@ -38,6 +41,8 @@ def below(text: str, at: int, names: Names) -> tuple[list[Detection], int] | Non
         return None  # One row of a table of names and values.
     detections, end, rows = [], line_break.end(), 0
     for first, last in _lines(text, end, newline):
+        if numbered and (number := _LINE_NUMBER.match(text, first, last)):
+            first = number.end()
         if not _RULE.fullmatch(text, first, last):
             cells = list(_cells(text, first, last, delimiter))
             is_truncated = last == len(text) and rows > 0

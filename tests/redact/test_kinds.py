@@ -30,6 +30,17 @@ def kinds(redacted):
         'id,password,city\n1,«swordfish»,Leeds\n2,"«a, b»",York\n',
         "id;user;password\r\n1;ana;«swordfish»\r\n",
         " id | password  \n----+-----------\n  1 | «swordfish»\n(1 row)",
+        "     1\tpassword,user\n     2\t«swordfish»,ana\n     3\t«hunter2»,bob",
+        "  11→  - name: DB_PASSWORD\n  12→    value: «swordfish»",
+        "- name: DB_PASSWORD  # of the shop\n  value: «swordfish»",
+        "- value: db\n  name: DB_HOST\n- value: «swordfish»\n  name: DB_PASSWORD\n- value: '5'\n  name: DB_POOL",
+        'got {"Value": "«sword fish»", "Name": "DB_PASSWORD"}',
+        *(f'password {sign} "«swordfish»"' for sign in ("?=", "||=", "<-", "\u00a0:", "\uff1a")),
+        *('password = SecretStr("«swordfish»")', 'password = (\n    "«swordfish»"\n)', '"password":\n  "«swordfish»"'),
+        *('#define PASSWORD "«swordfish»"', "machine a login b password «hunter2»", "Uid=ana;Pwd=«swordfish»;"),
+        *("ALTER USER a WITH PASSWORD '«sword fish»';", "create user a identified by '«swordfish»'"),
+        *("HMACKey=«tr0ub4dor»", "AZURE_OPENAI_KEY=«tr0ub4dor»", "iban: «de89 3704 0044 0532 0130 00» for rent"),
+        *("password = «value»\nreturn value", "SSN#: «123 45 6789»"),
         "os.environ['DB_PASSWORD'] = '«swordfish»'",
         'password: str = "«swordfish»"',
         'password := "«swordfish»"',
@@ -51,7 +62,7 @@ def test_exactly_the_marked_part_is_replaced(marked):
     [
         *(
             ({name: "tr0ub4dor"}, {name: "<secret>"})
-            for name in ("OpenAIApiKey", "JWTSecret", "APIToken", " password ")
+            for name in ("OpenAIApiKey", "JWTSecret", "APIToken", "AWSSecretKey", " password ")
         ),
         ({"Name": "DB_PASSWORD", "Value": "a"}, {"Name": "DB_PASSWORD", "Value": "<secret>"}),
         ([["user", "password"], ["ana", "swordfish"]], [["user", "password"], ["ana", "<secret>"]]),
@@ -60,6 +71,7 @@ def test_exactly_the_marked_part_is_replaced(marked):
             {"cvv": 100, "amount": 100, "said": "Refund $100, amount: 100. The code is 100"},
             {"cvv": "<secret>", "amount": 100, "said": "Refund $100, amount: 100. The code is <secret>"},
         ),
+        ({"password": "expired", "said": "it expired"}, {"password": "<secret>", "said": "it expired"}),
         ({"password": "admin", "said": "ask an admin"}, {"password": "<secret>", "said": "ask an admin"}),
     ],
 )
@@ -75,6 +87,10 @@ def test_in_json(value, redacted):
         *('api_key = os.getenv("KEY")', "connect(password=password)", "PASSWORD=${DB_PASSWORD}", "token = self.token"),
         *("password = auth[2]", "token = uuid.uuid4().hex\n", 'print("token=" + repr(token))', "user_pass = '%s:%s'"),
         *("git@github.com", "git clone git@github.com:acme/app.git", "scp a deploy@host.example.com:/srv"),
+        *('password: bytes = b""', 'userpass = b":".join(parts)', "token: Optional[Union[str, bytes]] = None"),
+        *("user, password = url.username, url.password", "db://<user>:<password>@<host>", "getty@tty1.service"),
+        *("a key, identified by 'name'", 'def f(cookies) -> Cookies:\n    """Returns 2 of them."""'),
+        *("PWD=/home/ana", "- name: DB_HOST\n  value: db\n- name: DB_PASSWORD\n  valueFrom: {}"),
         *("128 256 1024", "sizes 200 400 1200", "64 415 555 2671 12"),
         *("DE00 3704 0044 0532 0130 00", "ORD-123-45-6789", "000-12-3456", "12345678A"),
     ],
