@@ -2,10 +2,12 @@
 ARG BASE=docker.io/library/python:3.11-slim-bookworm
 
 FROM ${BASE} AS build
+# requirements-sidecar.txt gives a small image that runs only `serve --roles receive`.
+ARG REQUIREMENTS=requirements.txt
 RUN python3 -m venv /opt/toolwatch && python3 -m venv /opt/build
 WORKDIR /source
-COPY requirements.txt requirements-build.txt ./
-RUN /opt/toolwatch/bin/pip install --no-cache-dir --require-hashes --no-deps -r requirements.txt
+COPY ${REQUIREMENTS} requirements-build.txt ./
+RUN /opt/toolwatch/bin/pip install --no-cache-dir --require-hashes --no-deps -r ${REQUIREMENTS}
 RUN /opt/build/bin/pip install --no-cache-dir --require-hashes --no-deps -r requirements-build.txt
 COPY . ./
 RUN /opt/build/bin/hatchling build --target wheel && /opt/toolwatch/bin/pip install --no-index --no-deps dist/*.whl

@@ -132,6 +132,23 @@ def stalls(options):
         print(f"  {name}: median {median:.0f} ms, 99th percentile {slow:.0f} ms, longest {max(times):.0f} ms")
 
 
+def fsync(options, requests=500):
+    """What `appendfsync always` adds to a sender's wait, which depends on the disk, and to Redis's CPU."""
+    bodies = [Workload(runs_per_request=1).request(seed) for seed in range(requests)]
+    for appendfsync in ("everysec", "always"):
+        with rig.deployment(appendfsync=appendfsync) as (toolwatch, redis):
+            connection, waits = http.client.HTTPConnection("127.0.0.1", toolwatch.http_port), []
+            before = rig.cpu_seconds(redis)
+            for body in bodies:
+                began = time.monotonic()
+                assert rig.post(connection, body) == 200
+                waits.append((time.monotonic() - began) * 1000)
+            rig.await_runs(toolwatch, requests)
+            cpu = (rig.cpu_seconds(redis) - before) / requests * 1e6
+        median, slow = statistics.median(waits), statistics.quantiles(waits, n=100)[98]
+        print(f"{appendfsync}: an export takes {median:.1f} ms, 99th percentile {slow:.1f}; Redis, {cpu:.0f} µs a run.")
+
+
 def soak(options, runs_a_second=64):
     """Steady load on a store that is brought to its cap first."""
     bodies, provider = [Workload().request(seed) for seed in range(50)], Provider().start()

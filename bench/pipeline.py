@@ -83,11 +83,11 @@ def mlflow(program):
 
 
 PARTS = {"speed": speed, "sidecar": footprint.sidecar, "scaling": footprint.scaling, "stalls": footprint.stalls}
-ON_REQUEST = {"soak": footprint.soak}
+ON_REQUEST = {"fsync": footprint.fsync, "soak": footprint.soak}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", action="append", choices=PARTS | ON_REQUEST, help="default: all but the soak")
+    parser.add_argument("--only", action="append", choices=PARTS | ON_REQUEST, help="default: all but fsync and soak")
     parser.add_argument("--load", action="append", choices=LOADS, help="for speed; default: all")
     parser.add_argument("--runs", type=int, default=5120, help="for each load")
     parser.add_argument("--minutes", type=float, default=30, help="of the soak")

@@ -19,11 +19,12 @@ JSON = {"content-type": "application/json"}
 
 
 @contextmanager
-def deployment(*flags, env=None):
+def deployment(*flags, env=None, appendfsync="everysec"):
     """A Redis that is set up like the bundled one, and one `toolwatch serve`."""
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        redis = RedisServer(folder, "--appendonly", "yes", "--rdbcompression", "no").start()
+        options = ("--appendonly", "yes", "--appendfsync", appendfsync, "--rdbcompression", "no")
+        redis = RedisServer(folder, *options).start()
         stack.callback(redis.kill)
         toolwatch = Serve(folder, "--redis-url", redis.url, "--settle", 1, *flags, env=env).start()
         stack.callback(toolwatch.kill)

@@ -40,6 +40,8 @@ def serve(settings: Settings, *, scripted_judge: bool = False, on_ready: Callabl
             uvloop.run(_serve(settings, url, scripted_judge, on_ready))
         except* InputError as errors:
             raise _first(errors) from None
+        except* ModuleNotFoundError as errors:
+            raise InputError(f"{_first(errors)}; the sidecar's image runs only --roles receive") from None
     _log.info("stopped")
 
 
