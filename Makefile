@@ -32,6 +32,8 @@ lock: ## Pin the dependencies again; needs uv
 		pyproject.toml --all-extras -o requirements.txt
 	uv pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-header --no-annotate \
 		pyproject.toml --all-extras --group dev --constraint requirements.txt -o requirements-dev.txt
+	uv pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-header --no-annotate \
+		--group sidecar --constraint requirements.txt -o requirements-sidecar.txt
 	echo hatchling | uv pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-header --no-annotate \
 		- -o requirements-build.txt
 

@@ -62,20 +62,24 @@ def await_runs(toolwatch, total):
     eventually(lambda: time.sleep(0.45) or toolwatch.metric("trajectories_total") >= total, seconds=600)
 
 
+def _family(server):
+    process = psutil.Process(server.process.pid)
+    return process, *process.children(recursive=True)
+
+
 def cpu_seconds(server):
     """Of a process and all its children, those that have ended too."""
-    process = psutil.Process(server.process.pid)
-    return sum(sum(member.cpu_times()[:4]) for member in (process, *process.children(recursive=True)))
+    return sum(sum(member.cpu_times()[:4]) for member in _family(server))
 
 
 def resident_bytes(server):
-    return psutil.Process(server.process.pid).memory_info().rss
+    return sum(member.memory_info().rss for member in _family(server))
 
 
 def peak_bytes(server):
-    """The kernel's own high-water mark, which no sampling can miss. Linux only."""
-    status = dict(line.split(":") for line in Path(f"/proc/{server.process.pid}/status").read_text().splitlines())
-    return int(status["VmHWM"].split()[0]) * 1024
+    """The kernel's own high-water marks, which no sampling can miss. Linux only."""
+    statuses = (Path(f"/proc/{member.pid}/status").read_text() for member in _family(server))
+    return sum(int(status.partition("VmHWM:")[2].split()[0]) * 1024 for status in statuses)
 
 
 def decode_floor(bodies):

@@ -55,7 +55,7 @@ async def test_the_spools_size_is_right_again_after_an_eviction(database, evicte
     assert await pipeline.spool.recount() == 0
 
 
-def test_an_eviction_policy_is_named_in_the_log_the_metrics_and_the_overview(start, tmp_path):
+def test_an_eviction_policy_is_named_in_the_log_and_the_metrics(start, tmp_path):
     server = start(RedisServer(tmp_path, "--maxmemory", "1gb", "--maxmemory-policy", "volatile-lru"))
     replica = start(Serve(tmp_path, "--redis-url", server.url, "--data-dir", tmp_path))
 
