@@ -62,6 +62,7 @@ class Context(Record, kw_only=True):
     messages: tuple[Message, ...] = ()
     calls: tuple[Call, ...] = ()
     complete: bool = True  # False when earlier turns may exist that the trace does not show.
+    graph_steps: tuple[int, int] | None = None  # The run's first and last, where a graph numbers them across turns.
 
 
 class Tool(Record, kw_only=True):

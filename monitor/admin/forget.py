@@ -19,6 +19,7 @@ from monitor.settings import Settings
 from monitor.store.database import Database
 from monitor.store.feed import Feed, Removal
 from monitor.store.lookup import Lookup
+from monitor.store.memories import Memories
 from monitor.store.runs import Runs
 from monitor.trajectory import Trajectory
 
@@ -60,6 +61,8 @@ async def remove(
     run_ids = list({run.id for run in runs})
     for run in runs:
         await Conversations(database).forget(run)
+    forms, found = (await Lookup(database, settings).forms())(kind, value), set(run_ids)
+    await Memories(database).forget(lambda turn: turn.run_id in found or getattr(turn, kind) in forms)
     await Jobs(database).forget(run_ids)
     await Labels(database).forget(run_ids)
     await AcceptedPaths(database).withdraw(run_ids)
@@ -68,7 +71,7 @@ async def remove(
     for run_id in run_ids:
         Runs(database).drop(step, run_id)
     # Also if none was found: another copy of history may hold runs that this one never had.
-    facets = sorted(facet(kind, form) for form in (await Lookup(database, settings).forms())(kind, value))
+    facets = sorted(facet(kind, form) for form in forms)
     Feed(database).add_removal(step, Removal(run_ids, kind, facets, await database.now()))
     await step.commit()
     while await history.writer.advance():

@@ -29,7 +29,7 @@ class Step(Struct, gc=False):
     conversation: str | None = None
     solo: bool = False  # An agent that runs beneath it, outside any call, is a guardrail and never takes over.
     paused: bool = False  # It stopped to wait for a person, by a mark other than an exception.
-    follows_steps: bool = False  # Its graph had already taken steps in this conversation.
+    graph_step: int | None = None  # LangGraph's count of steps, which starts at 1 and runs on from turn to turn.
     problem: str | None = None  # Why some of the span could not be read.
     hides_calls: bool = False  # What could not be read may hold a call.
 
@@ -133,7 +133,7 @@ def with_langchain_metadata(step: Step, metadata: Json) -> Step:
     values = mapping(metadata)
     step.agent = agent_name(values.get("lc_agent_name")) or step.agent
     step.conversation = label(values.get("thread_id")) or step.conversation
-    step.follows_steps = (count(values.get("langgraph_step")) or 0) > 1
+    step.graph_step = count(values.get("langgraph_step"))
     if step.kind == "tool":
         step.call_id = step.call_id or label(values.get("lc_tool_call_id"))
     return step

@@ -48,7 +48,7 @@ def count(runs: Sequence[Trajectory], rubrics: Sequence[Rubric]) -> None:
         for tool, call in zip(tools, run.calls, strict=True):
             if not call.is_pending:
                 sums[CALLS, (*who, tool, call.status)] += 1
-            if call.needs_approval and not call.resumed:
+            if (call.is_pending or call.approval) and not call.resumed:
                 sums[APPROVALS, (*who, tool, "requested")] += 1
             if call.approval:
                 sums[APPROVALS, (*who, tool, call.approval)] += 1

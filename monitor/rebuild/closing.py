@@ -23,7 +23,7 @@ class StoredRun(Struct, array_like=True, gc=False):
     start_ns: int = 0
 
 
-class Memory(Struct, array_like=True, gc=False):
+class TraceState(Struct, array_like=True, gc=False):
     """What a trace has yielded so far."""
 
     runs: tuple[StoredRun, ...] = ()
@@ -42,20 +42,20 @@ class Closing(Struct, gc=False):
 
 
 def close(
-    records: Sequence[Span | LogRecord], memory: Memory, reading: Reading, *, idle: bool, sealed: bool
+    records: Sequence[Span | LogRecord], state: TraceState, reading: Reading, *, idle: bool, sealed: bool
 ) -> Closing:
     closing = Closing()
-    owners = {key: run.id for run in memory.runs for key in run.records.hex(" ", 8).split()}
-    fresh = _fresh(records, memory, owners, closing)
+    owners = {key: run.id for run in state.runs for key in run.records.hex(" ", 8).split()}
+    fresh = _fresh(records, state, owners, closing)
     logs = {key: record for key, record in fresh.items() if isinstance(record, LogRecord)}
     for key, log in logs.items():
         closing.log_ids.setdefault(log.span_id, []).append(key)
-    spans = merge([*memory.ancestors, *(r for r in fresh.values() if isinstance(r, Span))], logs.values())
+    spans = merge([*state.ancestors, *(r for r in fresh.values() if isinstance(r, Span))], logs.values())
     runs, rooted, final = split_runs(spans, reading), _rooted(spans), idle or sealed
-    if memory.runs:
+    if state.runs:
         # A loose step may yet get an agent span of its own, so it is not called late before it could close.
         strays = [run for run in runs if not run.top and (final or _is_over(run, rooted))]
-        _note_late(spans, runs, strays, memory, owners, closing)
+        _note_late(spans, runs, strays, state, owners, closing)
         spans = [span for span in spans if span.span_id not in owners]
         runs = split_runs(spans, reading)
 
@@ -75,13 +75,13 @@ def close(
     return closing
 
 
-def remember(memory: Memory, closing: Closing, stored: Sequence[tuple[str, Run]], examined: int) -> Memory:
-    """The memory after `closing`, whose runs are stored under these ids."""
+def state_after(state: TraceState, closing: Closing, stored: Sequence[tuple[str, Run]], examined: int) -> TraceState:
+    """The state after `closing`, whose runs are stored under these ids."""
     runs = [
         structs.replace(run, records=(run.records + _packed(closing.late.get(run.id, [])))[-8 * _MOST_IDS :])
-        for run in memory.runs
+        for run in state.runs
     ]
-    ancestors = {span.span_id: span for span in memory.ancestors}
+    ancestors = {span.span_id: span for span in state.ancestors}
     for run_id, run in stored:
         own = [span.span_id for span in run.spans]
         logs = [key for span_id in closing.log_ids.keys() & own for key in closing.log_ids[span_id]]
@@ -92,32 +92,32 @@ def remember(memory: Memory, closing: Closing, stored: Sequence[tuple[str, Run]]
         runs.append(StoredRun(run_id, _packed(own + logs), anchors, end_ns, start_ns))
         ancestors |= {span.span_id: _as_link(span) for span in run.ancestors}
     kept_ancestors = tuple(ancestors.values())[-_MOST_RUNS:]
-    return Memory(tuple(runs[-_MOST_RUNS:]), kept_ancestors, examined if closing.waiting else 0)
+    return TraceState(tuple(runs[-_MOST_RUNS:]), kept_ancestors, examined if closing.waiting else 0)
 
 
 def _fresh(
-    records: Sequence[Span | LogRecord], memory: Memory, owners: dict[str, str], closing: Closing
+    records: Sequence[Span | LogRecord], state: TraceState, owners: dict[str, str], closing: Closing
 ) -> dict[str, Span | LogRecord]:
     fresh: dict[str, Span | LogRecord] = {}
     for position, record in enumerate(records):
         key = record.span_id if isinstance(record, Span) else blake2b(repr(record).encode(), digest_size=8).hexdigest()
         if key not in owners and key not in fresh:
             fresh[key] = record
-        elif position >= memory.examined:
+        elif position >= state.examined:
             closing.duplicates += 1
     return fresh
 
 
 def _note_late(
-    spans: list[Span], runs: list[Run], strays: list[Run], memory: Memory, owners: dict[str, str], closing: Closing
+    spans: list[Span], runs: list[Run], strays: list[Run], state: TraceState, owners: dict[str, str], closing: Closing
 ) -> None:
     """Gives each span that belongs beneath a stored run to that run, in `owners` and in `closing.late`."""
-    anchors = {anchor: run.id for run in memory.runs for anchor in run.anchors}
+    anchors = {anchor: run.id for run in state.runs for anchor in run.anchors}
     under_an_agent = {span.span_id for run in runs if run.top for span in run.spans}
-    known, during = {span.span_id for span in memory.ancestors}, dict[str, str]()
+    known, during = {span.span_id for span in state.ancestors}, dict[str, str]()
     for stray in strays:
         start_ns, end_ns = _period(stray.spans)
-        for stored in memory.runs:
+        for stored in state.runs:
             if stored.start_ns <= start_ns and end_ns <= stored.end_ns:
                 during = dict.fromkeys((span.span_id for span in stray.spans), stored.id)
 

@@ -4,41 +4,46 @@
 in its own trace. `serve` keeps memories in Redis, redacted; `with_earlier_turns` does the same for a set of files.
 """
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from datetime import datetime
+from itertools import pairwise
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
 from monitor.rebuild import approvals
-from monitor.rubric.placeholders import equal, redacted_texts
-from monitor.trajectory import Call, Context, Json, Message, Trajectory
+from monitor.rebuild.merging import Line, as_context, as_lines, count_user_messages, merge
+from monitor.trajectory import Call, Json, Message, Trajectory
 
-MOST_BYTES = 128 * 1024  # Of one conversation, before compression.
+MOST_BYTES = 64 * 1024  # Of one conversation, before compression.
 MOST_TURNS = 100
-_MOST_COMPARED = 50  # Remembered lines that are tried for each line with no exact copy.
-
-_Line = Message | Call
+# LangGraph's step number rises by 3 from the end of one turn to the start of the next, and so by 6 if one is missing.
+_MOST_STEPS_BETWEEN_TURNS = 5
 
 
 class Turn(Struct, array_like=True, frozen=True, gc=False):
-    run_id: str
-    trace_id: str
-    user_id: str | None
-    environment: str | None  # Staging and production may use the same conversation ids.
-    start: float
-    end: float
-    lines: tuple[Json, ...]  # Each is its fields without their defaults, which take most of a record's bytes.
-    history: tuple[Json, ...] = ()  # Lines from before it. Only the first turn keeps them.
-    has_all_history: bool = True
+    """What is remembered of one run."""
+
+    run_id: str = ""
+    trace_id: str = ""
+    conversation_id: str | None = None
+    user_id: str | None = None
+    start: float = 0
+    end: float = 0
+    lines: tuple[Json, ...] = ()  # Messages and calls, without the fields that have their default values.
+    history: tuple[Json, ...] = ()  # The lines before it. Only the first turn keeps them.
+    has_all_history: bool = False
     hides_calls: bool = False
+    user_messages_before: int = 0
+    user_messages: int = 0
+    graph_steps: tuple[int, int] | None = None
 
 
 Memory = tuple[Turn, ...]  # Oldest first.
 
 
-def memory_key(run: Trajectory) -> tuple[str, ...] | None:
+def memory_key(run: Trajectory) -> tuple[str | None, ...] | None:
     """What the runs of one conversation share, or None if this run needs no memory.
 
     With no conversation id, a paused run and the run that resumes it are still known by their first call.
@@ -46,10 +51,11 @@ def memory_key(run: Trajectory) -> tuple[str, ...] | None:
     if run.started is None:
         return None
     if run.conversation_id:
-        return (run.conversation_id,)
+        return run.environment, run.conversation_id  # Staging and production may use the same ids.
     if not any(call.is_pending or call.resumed for call in run.calls) and (run.user_messages or not run.context.calls):
         return None
-    return next(((call.tool, call.id) for call in (*run.context.calls, *run.calls) if call.id), None)
+    calls = (*run.context.calls, *run.calls)
+    return next(((run.environment, call.tool, call.id) for call in calls if call.id), None)
 
 
 def with_earlier_turns(runs: Iterable[Trajectory]) -> list[Trajectory]:
@@ -71,26 +77,31 @@ def remember(memory: Memory, run: Trajectory) -> Memory:
     if run.has_content and not (run.user_messages or run.calls or run.context.messages):
         return memory  # No turn of the conversation, but a job about it, such as writing its title.
     start = _start(run)
-    # The same start is the same turn, replayed under a new trace id.
+    # A turn with the same start is this one: checked once before, or replayed under a new trace id.
     earlier, later = [t for t in memory if t.start < start], [t for t in memory if t.start > start]
+    if len(earlier) == 1 and not earlier[0].run_id and run.context.complete:
+        earlier = []  # The run's history restores what had expired.
     turn = Turn(
-        run.id,
-        run.trace_ids[0],
-        run.user_id,
-        run.environment,
-        start,
-        start + (run.duration_seconds or 0),
-        _pack(run.messages, run.calls),
-        () if earlier else _pack(run.context.messages, run.context.calls),
-        run.context.complete,
-        run.hides_calls,
+        run_id=run.id,
+        trace_id=run.trace_ids[0],
+        conversation_id=run.conversation_id,
+        user_id=run.user_id,
+        start=start,
+        end=start + (run.duration_seconds or 0),
+        lines=_pack(run.messages, run.calls),
+        history=() if earlier else _pack(run.context.messages, run.context.calls),
+        has_all_history=run.context.complete,
+        hides_calls=run.hides_calls,
+        user_messages_before=count_user_messages(run.context.messages),
+        user_messages=len(run.user_messages),
+        graph_steps=run.context.graph_steps,
     )
     return _capped([*earlier, turn, *(replace(t, history=()) for t in later)])
 
 
 def recall(run: Trajectory, memory: Memory) -> Trajectory:
     """The run with the turns before it in its context, and its paused calls tied to their other halves."""
-    if not (memory := tuple(turn for turn in memory if turn.environment == run.environment)):
+    if not memory:
         return run
     start = _start(run)
     run = _tie_to_later_turns(run, [turn for turn in memory if turn.start > start])
@@ -102,9 +113,32 @@ def recall(run: Trajectory, memory: Memory) -> Trajectory:
     run = approvals.with_decisions(run, waiting)
     if not run.conversation_id:
         return run
-    lines = _without_pauses(lines, [call for call in run.calls if call.resumed])
-    whole = turns[0].has_all_history and not any(turn.hides_calls for turn in turns)
-    return replace(run, context=_merge(lines, whole, run.context))
+    merged = merge(_without_pauses(lines, [call for call in run.calls if call.resumed]), run.context)
+    shows_enough = count_user_messages(run.context.messages) >= total_user_messages(turns)
+    history_is_whole = run.context.complete and merged.history_has_all and shows_enough
+    # If the history shows a turn that memory lacks, what came before that turn is known only from the history.
+    memory_is_whole = _is_whole(turns, run) and (run.context.complete or merged.memory_has_all)
+    return replace(run, context=as_context(merged.lines, run.context, complete=history_is_whole or memory_is_whole))
+
+
+def total_user_messages(memory: Sequence[Turn]) -> int:
+    """How many messages the user is known to have sent, those that memory no longer holds included."""
+    return max((turn.user_messages_before + turn.user_messages for turn in memory), default=0)
+
+
+def expired(user_messages: int) -> Memory:
+    """What is left of a memory that was dropped: enough to tell a trimmed history from a new conversation."""
+    return (Turn(user_messages=user_messages),)
+
+
+def _is_whole(turns: Sequence[Turn], run: Trajectory) -> bool:
+    """Whether these are all the turns before the run, as far as anything shows. A trace may be lost, or late."""
+    if not turns[0].has_all_history or any(turn.hides_calls for turn in turns):
+        return False
+    if any(later.user_messages_before > total_user_messages([turn]) for turn, later in pairwise(turns)):
+        return False
+    steps = [*(turn.graph_steps for turn in turns), run.context.graph_steps]
+    return all(later[0] - one[1] <= _MOST_STEPS_BETWEEN_TURNS for one, later in pairwise(steps) if one and later)
 
 
 def _start(run: Trajectory) -> float:
@@ -125,7 +159,7 @@ def _tie_to_later_turns(run: Trajectory, later: Sequence[Turn]) -> Trajectory:
     return replace(run, calls=tuple(calls))
 
 
-def _replay(turns: Sequence[Turn]) -> tuple[list[_Line], list[tuple[str, Call]]]:
+def _replay(turns: Sequence[Turn]) -> tuple[list[Line], list[tuple[str, Call]]]:
     """The lines of these turns, with each call once, and the calls that still wait, each with its run's id."""
     lines, asked_in = _unpack(turns[0].history), dict[int, str]()
     for turn in turns:
@@ -140,7 +174,7 @@ def _is_unfinished(call: Call) -> bool:
     return call.is_pending or (call.status == "unknown" and call.result is None and call.id is not None)
 
 
-def _without_pauses(lines: list[_Line], resumed: Sequence[Call]) -> list[_Line]:
+def _without_pauses(lines: list[Line], resumed: Sequence[Call]) -> list[Line]:
     """Leaves out the first half of each resumed call."""
     for call in resumed:
         for at in reversed(range(len(lines))):
@@ -148,105 +182,6 @@ def _without_pauses(lines: list[_Line], resumed: Sequence[Call]) -> list[_Line]:
                 lines = [*lines[:at], *lines[at + 1 :]]
                 break
     return lines
-
-
-def _merge(remembered: list[_Line], whole: bool, history: Context) -> Context:
-    """Remembered lines, and between them those that only the history has, as from a turn whose trace was lost."""
-    shown = _lines(history.messages, history.calls)
-    places = _match(shown, remembered)
-    before: dict[int, list[_Line]] = {}
-    place = len(remembered)
-    for at in reversed(range(len(shown))):
-        if at in places:
-            remembered[place := places[at]] = _best_of(remembered[places[at]], shown[at])
-        else:
-            before.setdefault(place, []).insert(0, shown[at])
-    lines = [line for at, own in enumerate(remembered) for line in (*before.get(at, ()), own)]
-    lines += before.get(len(remembered), ())
-
-    matched = set(places.values())
-    shows_all = all(at in matched for at, line in enumerate(remembered) if _is_from_user(line))
-    missed_a_turn = any(at not in places for at, line in enumerate(shown) if _is_from_user(line))
-    complete = (shows_all and history.complete) or (whole and (history.complete or not missed_a_turn))
-    return _context(lines, complete)
-
-
-def _is_from_user(line: _Line) -> bool:
-    return isinstance(line, Message) and line.kind == "user"
-
-
-def _match(shown: Sequence[_Line], remembered: Sequence[_Line]) -> dict[int, int]:
-    """For each line of the history, the remembered line that it repeats. A trimmed history keeps the latest lines."""
-    places: dict[int, int] = {}
-    free = dict(enumerate(remembered))
-
-    def match_by(key: Callable[[_Line], Hashable], fits: Callable[[_Line, _Line], bool]) -> None:
-        unmatched = [at for at in reversed(range(len(shown))) if at not in places]
-        candidates: dict[Hashable, list[int]] = {}
-        for place, line in free.items() if unmatched else ():
-            candidates.setdefault(key(line), []).append(place)
-        for at in unmatched:
-            own = candidates.get(key(shown[at]), [])
-            found = next((it for it in reversed(own[-_MOST_COMPARED:]) if fits(free[it], shown[at])), None)
-            if found is not None:
-                own.remove(found)
-                del free[found]
-                places[at] = found
-
-    match_by(_identity, lambda one, other: isinstance(one, Message) or one.id is not None or _resembles(one, other))
-    match_by(lambda line: (line.kind,) if isinstance(line, Message) else line.tool, _resembles)
-    return places
-
-
-def _identity(line: _Line) -> Hashable:
-    return (line.kind, line.text) if isinstance(line, Message) else (line.tool, line.id, None)
-
-
-def _resembles(remembered: _Line, shown: _Line) -> bool:
-    """Histories lose ids and drop the prompt around a message, and memory holds placeholders."""
-    if isinstance(remembered, Call) and isinstance(shown, Call):
-        asked = remembered.args if remembered.requested_args is None else remembered.requested_args
-        return asked is None or shown.args is None or _may_equal(asked, shown.args)
-    if isinstance(remembered, Message) and isinstance(shown, Message):
-        one, other = remembered.text or "", shown.text or ""
-        return one in other or other in one or _may_equal(one, other)
-    return False
-
-
-def _may_equal(remembered: Json, shown: Json) -> bool:
-    return equal(remembered, shown, None) is not False
-
-
-def _best_of(remembered: _Line, shown: _Line) -> _Line:
-    """Memory knows how a call really ended. The history has the real values where memory has placeholders."""
-    if isinstance(remembered, Message) or isinstance(shown, Message):
-        return shown
-    if remembered.status == "unknown" or (remembered.is_pending and shown.result is not None):
-        remembered = replace(remembered, status=shown.status, approval=shown.approval, error=shown.error)
-    args, result = _best_value(remembered.args, shown.args), _best_value(remembered.result, shown.result)
-    return replace(remembered, args=args, result=result)
-
-
-def _best_value(remembered: Json, shown: Json) -> Json:
-    if remembered is None or remembered == shown:
-        return shown
-    return shown if any(redacted_texts(remembered)) and _may_equal(remembered, shown) else remembered
-
-
-def _lines(messages: Sequence[Message], calls: Sequence[Call]) -> list[_Line]:
-    return [message if message.call is None else calls[message.call] for message in messages]
-
-
-def _context(lines: Sequence[_Line], complete: bool) -> Context:
-    messages: list[Message] = []
-    calls: list[Call] = []
-    for line in lines:
-        if isinstance(line, Call):
-            messages.append(Message(kind="call", call=len(calls), agent=line.agent))
-            calls.append(line)
-        else:
-            messages.append(line)
-    return Context(messages=tuple(messages), calls=tuple(calls), complete=complete)
 
 
 _MESSAGE_FIELDS = ("kind", "text", "agent")
@@ -257,14 +192,14 @@ _CALL_FIELDS = (
 
 
 def _pack(messages: Sequence[Message], calls: Sequence[Call]) -> tuple[Json, ...]:
-    def fields(line: _Line) -> Json:
+    def fields(line: Line) -> Json:
         names = _CALL_FIELDS if isinstance(line, Call) else _MESSAGE_FIELDS
         return {name: value for name in names if (value := getattr(line, name)) is not None}
 
-    return tuple(map(fields, _lines(messages, calls)))
+    return tuple(map(fields, as_lines(messages, calls)))
 
 
-def _unpack(lines: Iterable[Json]) -> list[_Line]:
+def _unpack(lines: Iterable[Json]) -> list[Line]:
     return [Call(**fields) if "tool" in fields else Message(**fields) for fields in lines]
 
 
@@ -273,24 +208,39 @@ def _capped(turns: list[Turn]) -> Memory:
     if len(turns) > MOST_TURNS:
         turns = [replace(turns[-MOST_TURNS], has_all_history=False), *turns[1 - MOST_TURNS :]]
     excess = _size(turns) - MOST_BYTES
-    if excess <= 0:
-        return tuple(turns)
-    lines = [[*turn.history, *turn.lines] for turn in turns]
-    for own in lines:
-        for at, line in enumerate(own):
-            if excess > 0 and "result" in line:
-                own[at] = {name: value for name, value in line.items() if name != "result"}
-                excess -= _size(line) - _size(own[at])
-    kept: list[Turn] = []
-    for turn, own in zip(turns, lines, strict=True):
-        first = 0
-        while excess > 0 and first < len(own):
-            excess, first = excess - _size(own[first]), first + 1
-        if first < len(own) or turn is turns[-1]:
-            start = max(first, len(turn.history))
-            whole = turn.has_all_history and not first and (bool(kept) or turn is turns[0])
-            kept.append(replace(turn, history=tuple(own[first:start]), lines=tuple(own[start:]), has_all_history=whole))
-    return tuple(kept)
+    for at, turn in enumerate(turns):
+        if excess <= 0:
+            return tuple(turns)
+        history, excess = _without_results(turn.history, excess)
+        lines, excess = _without_results(turn.lines, excess)
+        turns[at] = replace(turn, history=history, lines=lines)
+    while excess > 0:
+        turn = turns[0]
+        history, excess = _without_oldest(turn.history, excess)
+        lines, excess = _without_oldest(turn.lines, excess)
+        turns[0] = replace(turn, history=history, lines=lines, has_all_history=False)
+        if len(turns) == 1:
+            break
+        if not lines:
+            turns = [replace(turns[1], has_all_history=False), *turns[2:]]
+    return tuple(turns)
+
+
+def _without_results(lines: tuple[Json, ...], excess: int) -> tuple[tuple[Json, ...], int]:
+    """Takes results from the oldest lines until `excess` bytes are saved. Also returns the excess that is left."""
+    kept = list(lines)
+    for at, line in enumerate(lines):
+        if excess > 0 and "result" in line:
+            kept[at] = {name: value for name, value in line.items() if name != "result"}
+            excess -= _size(line) - _size(kept[at])
+    return tuple(kept), excess
+
+
+def _without_oldest(lines: tuple[Json, ...], excess: int) -> tuple[tuple[Json, ...], int]:
+    first = 0
+    while excess > 0 and first < len(lines):
+        excess, first = excess - _size(lines[first]), first + 1
+    return lines[first:], excess
 
 
 def _size(value: object) -> int:

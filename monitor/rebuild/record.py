@@ -112,10 +112,8 @@ def _conversation(facts: Attributes, story: Story) -> str | None:
 
 
 def _context(story: Story, reading: Reading) -> Context:
-    if not story.context:
-        return Context(complete=story.saw_history)
-    messages, calls = finish(story.context, reading)
-    return Context(messages=messages, calls=calls, complete=story.saw_history)
+    messages, calls = finish(story.context, reading) if story.context else ((), ())
+    return Context(messages=messages, calls=calls, complete=story.saw_history, graph_steps=story.graph_steps)
 
 
 def _answer(story: Story) -> str | None:

@@ -61,6 +61,8 @@ class Story:
         self.resumed = False  # The first model call is given results of calls that no span of this run made.
         self.fruitless = False  # An unheard model call led to another, with no call seen in between.
 
+        self.graph_steps = _graph_steps(nodes)
+
         lanes: dict[Node | None, Lane] = {None: self.main}
         aside = side_calls(nodes)
         self.side_calls = [node.step for node in nodes if node in aside]  # Only their tokens count.
@@ -182,8 +184,7 @@ class Story:
 
     def _lacks_earlier_turns(self, said: list[Item]) -> bool:
         """Whether the framework says that the conversation began before this run, and the history has one turn."""
-        first_node = next((node.step for node in self.own[1:2] if node.step.kind == "chain"), None)
-        return first_node is not None and first_node.follows_steps and sum(map(history.is_user, said)) < 2
+        return self.graph_steps is not None and self.graph_steps[0] > 1 and sum(map(history.is_user, said)) < 2
 
     def _claim_from_context(self, lane: Lane) -> None:
         """A run that resumes after an approval begins by running the calls that its history ends with."""
@@ -352,6 +353,13 @@ def _annotate(nodes: list[Node]) -> None:
             node.agent = step.agent or step.name or above.step.name
         node.agent = node.agent and node.agent[:LONGEST_NAME]
         node.solo = step.solo or (above is not None and above.solo and step.kind != "tool")
+
+
+def _graph_steps(nodes: list[Node]) -> tuple[int, int] | None:
+    """The first and last step numbers of the outermost graph. A graph inside it has numbers of its own."""
+    own = (node.step for node in nodes if node.above is nodes[0] and node.step.kind == "chain")
+    numbers = [step.graph_step for step in own if step.graph_step is not None]
+    return (min(numbers), max(numbers)) if numbers else None
 
 
 def _pause(unrun: list[Draft], paused: Step) -> None:

@@ -10,9 +10,11 @@ from monitor.redact import Redactor
 from monitor.review.paths import AcceptedPaths
 from monitor.roles import assess
 from monitor.roles.assess import Outcome
+from monitor.roles.checking import Batch
 from monitor.rubric import Rubric
 from monitor.settings import Settings
 from monitor.store.database import Database
+from monitor.store.memories import Memories
 from monitor.store.spool import Claim
 
 
@@ -20,6 +22,7 @@ class Assessor:
     def __init__(self, settings: Settings, database: Database) -> None:
         self._settings, self._database = settings, database
         self._reading, self._paths = Reading.of(settings), AcceptedPaths(database)
+        self._memories = Memories(database)
         self._key, self._redactor = b"", Redactor.of(settings, bytes(32))
 
     async def assess(self, claims: Sequence[Claim], rubrics: Sequence[Rubric]) -> list[Outcome]:
@@ -30,5 +33,8 @@ class Assessor:
             self._key, self._redactor = key, Redactor.of(self._settings, key)
         task_names = {self._redactor.text(run.task) for outcome in outcomes for run in outcome.runs if run.task}
         accepted = await self._paths.for_tasks(task_names) if task_names else {}
-        assess.check_and_redact(outcomes, rubrics, accepted, self._redactor)
+        batch = Batch(outcomes, key)
+        batch.check_and_redact(rubrics, accepted, await self._memories.read(batch.memory_keys), self._redactor)
+        if self._settings.settle:
+            batch.recheck_doubtful()
         return outcomes

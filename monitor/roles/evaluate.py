@@ -22,6 +22,7 @@ from monitor.runtime.rubrics import LiveRubrics
 from monitor.settings import Settings
 from monitor.store import upgrade
 from monitor.store.database import Database
+from monitor.store.memories import Memories
 from monitor.store.retention import REASONS, UNWRITTEN, Retention
 from monitor.store.runs import Runs
 from monitor.store.spool import BEAT_SECONDS, Spool
@@ -60,6 +61,7 @@ class Evaluator:
         self._assessor = assessor
         self._spool, self._runs = Spool(database, settings), Runs(database)
         self._drift, self._dispatcher = DriftStore(database), Dispatcher(settings, database)
+        self._memories = Memories(database)
         self._retention = Retention(database, settings)
         self._gaps_logged: set[tuple[str, str]] = set()
         for reason in REASONS:
@@ -96,7 +98,8 @@ class Evaluator:
         if await upgrade.convert_batch(self._database):  # Until then, the older runs are in none of retention's queues.
             return True
         spooled = (await self._spool.backlog()).spooled_bytes
-        dropped = await self._retention.sweep(await self._spool.memory_bytes(), spooled)
+        reserved = await self._spool.memory_bytes() + await self._memories.sweep(self._settings)
+        dropped = await self._retention.sweep(reserved, spooled)
         LOST.labels(UNWRITTEN).inc(dropped.pop(UNWRITTEN, 0))
         for reason, runs in dropped.items():
             metrics.EXPIRED.labels(reason).inc(runs)
@@ -123,10 +126,15 @@ class Evaluator:
         for outcome in outcomes:
             for run_id, records in outcome.late.items():
                 self._runs.mark_late(step, run_id, records)
-            if outcome.waiting:
-                self._spool.keep(step, outcome.claim, outcome.memory)
-        ended = [(outcome.claim, outcome.memory) for outcome in outcomes if not outcome.waiting]
+            if outcome.action == "keep":
+                self._spool.keep(step, outcome.claim, outcome.state)
+            elif outcome.action == "recheck":
+                self._spool.recheck(step, outcome.claim, now)
+            elif outcome.action == "retry":
+                self._spool.retry(step, outcome.claim, now)
+        ended = [(outcome.claim, outcome.state) for outcome in outcomes if outcome.action == "release"]
         self._spool.release(step, ended, now)
+        self._memories.write(step, {key: new for outcome in outcomes for key, new in outcome.memories.items()}, now)
         return step
 
     def _report(self, outcomes: list[Outcome], runs: list[Trajectory]) -> None:
@@ -151,6 +159,9 @@ def _without(outcomes: list[Outcome], broken: set[Hashable]) -> list[Outcome]:
     kept = [outcome for outcome in outcomes if outcome.claim.trace_id not in broken]
     changed = len(kept) < len(outcomes)
     for outcome in kept:
+        if not broken.isdisjoint(outcome.memories):
+            outcome.put_off("retry")
+            changed = True
         new_runs = [run for run in outcome.runs if run.id not in broken]
         if len(new_runs) < len(outcome.runs):
             outcome.dropped["duplicate"] = outcome.claim.agent_spans

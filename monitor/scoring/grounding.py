@@ -39,7 +39,8 @@ def ungrounded_argument(card: Scorecard) -> None:
         if isinstance(item, Message):
             seen.add(item.text)
             continue
-        for place, identifier in _identifiers(item.args):
+        # Values that a person put in a call are not the agent's.
+        for place, identifier in _identifiers(item.requested_args if item.approval == "edited" else item.args):
             text = str(identifier)
             if text in settled:
                 continue

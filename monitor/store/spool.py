@@ -51,7 +51,7 @@ class Claim(Struct, frozen=True, kw_only=True, gc=False):
 
     trace_id: str
     parcels: bytes
-    memory: bytes
+    state: bytes  # What the trace has yielded so far.
     sealed: bool
     idle: bool  # Nothing has come for --idle.
     claims: int  # Times that it was read, as it is, without a commit.
@@ -60,6 +60,11 @@ class Claim(Struct, frozen=True, kw_only=True, gc=False):
     @property
     def agent_spans(self) -> int:
         return int(_HEAD.unpack(self.head)[6])
+
+    @property
+    def may_wait(self) -> bool:
+        """Whether the trace can be put off: it has not been already, and it is at no limit."""
+        return self.claims == 1 and not self.sealed
 
 
 class Backlog(Struct, frozen=True):
@@ -110,13 +115,13 @@ class Spool:
             Claim(
                 trace_id=trace_id.decode(),
                 parcels=spool[_HEAD.size :],
-                memory=memory,
+                state=state,
                 sealed=bool(sealed),
                 idle=now_ms - _HEAD.unpack_from(spool)[3] >= self._idle_ms,
                 claims=spool[0],
                 head=spool[: _HEAD.size],
             )
-            for trace_id, sealed, spool, memory in claimed
+            for trace_id, sealed, spool, state in claimed
         ]
         return claims, len(claims) < len(due) or len(due) == _BATCH_TRACES
 
@@ -130,23 +135,34 @@ class Spool:
         return int(await self._call(self._drain, "recount", [], [self._spool_prefix]))
 
     def release(self, step: Transaction, claims: Sequence[tuple[Claim, bytes]], now: float) -> None:
-        """Ends these spools, each with its new memory. One that has changed breaks the step, tagged by trace id."""
-        for claim, memory in claims:
-            self._remember(step, claim, memory)
+        """Ends these spools, each with its new state. One that has changed breaks the step, tagged by trace id."""
+        for claim, state in claims:
+            self._save_state(step, claim, state)
             step.add("DEL", self._spool_prefix + claim.trace_id)
         if claims:
             step.add("ZREM", self._due, *(claim.trace_id for claim, _ in claims))
             step.add("DECRBY", self._bytes, sum(int(_HEAD.unpack(claim.head)[5]) for claim, _ in claims))
-            grown = sum(len(new) - (len(claim.memory) or -_MEMORY_KEY_BYTES) for claim, new in claims)
+            grown = sum(len(new) - (len(claim.state) or -_MEMORY_KEY_BYTES) for claim, new in claims)
             step.add("INCRBY", self._memory_tally(int(now // 60)), grown)
             step.add("EXPIRE", self._memory_tally(int(now // 60)), MEMORY_SECONDS)
 
-    def keep(self, step: Transaction, claim: Claim, memory: bytes) -> None:
+    def keep(self, step: Transaction, claim: Claim, state: bytes) -> None:
         """As `release`, for a trace with a run still open: it waits for more spans, or for --idle."""
-        self._remember(step, claim, memory)
+        self._save_state(step, claim, state)
         _, _, first, last, *_ = _HEAD.unpack(claim.head)
         step.add("SETRANGE", self._spool_prefix + claim.trace_id, 0, b"\0")
         step.add("ZADD", self._due, min(last + self._idle_ms, first + _CONSTANTS["LONGEST_MS"]), claim.trace_id)
+
+    def recheck(self, step: Transaction, claim: Claim, now: float) -> None:
+        """Leaves the trace as it is, to be claimed again after --settle. Its count of claims shows that it waited."""
+        self._expect_unchanged(step, claim)
+        step.add("ZADD", self._due, now * 1000 + self._settle_ms, claim.trace_id)
+
+    def retry(self, step: Transaction, claim: Claim, now: float) -> None:
+        """Ends the lease at once, and does not count this claim against the trace."""
+        self._expect_unchanged(step, claim)
+        step.add("SETRANGE", self._spool_prefix + claim.trace_id, 0, bytes([claim.claims - 1]))
+        step.add("ZADD", self._due, int(now * 1000), claim.trace_id)
 
     async def waiting(self) -> AsyncIterator[tuple[str, bytes]]:
         """The id and parcels of each trace that has agent spans here."""
@@ -187,11 +203,14 @@ class Spool:
     def _memory_tally(self, minute: int) -> str:
         return self._database.key("memory-bytes", str(minute))
 
-    def _remember(self, step: Transaction, claim: Claim, memory: bytes) -> None:
-        spool_key, memory_key = self._spool_prefix + claim.trace_id, self._memory_prefix + claim.trace_id
+    def _save_state(self, step: Transaction, claim: Claim, state: bytes) -> None:
+        self._expect_unchanged(step, claim)
+        step.add("SET", self._memory_prefix + claim.trace_id, state, "EX", MEMORY_SECONDS)
+
+    def _expect_unchanged(self, step: Transaction, claim: Claim) -> None:
+        spool_key, state_key = self._spool_prefix + claim.trace_id, self._memory_prefix + claim.trace_id
         step.expect("GETRANGE", spool_key, 1, _HEAD.size - 1, reply=claim.head[1:], tag=claim.trace_id)
-        step.expect("GET", memory_key, reply=claim.memory, tag=claim.trace_id)
-        step.add("SET", memory_key, memory, "EX", MEMORY_SECONDS)
+        step.expect("GET", state_key, reply=claim.state, tag=claim.trace_id)
 
     async def _call(self, script: Any, operation: str, trace_ids: list[str], arguments: list[Argument]) -> Any:
         keys = self._keys.copy()

@@ -1,0 +1,106 @@
+"""Checks and redacts a batch's runs, each with the earlier turns of its conversation. No I/O."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+
+from msgspec import Struct
+
+from monitor import scoring
+from monitor.rebuild import memory
+from monitor.redact import Redactor
+from monitor.roles.assess import Outcome, stand_in
+from monitor.rubric import Rubric
+from monitor.store import memories
+from monitor.trajectory import ExpectedCall, Trajectory
+
+# The built-in checks whose findings no earlier turn could explain.
+_WITHIN_ONE_RUN = frozenset({*scoring.CHECKS, "reference"} - {"ungrounded_argument"})
+
+
+class _Entry(Struct, gc=False):
+    """One run of the batch, as it passes from stage to stage."""
+
+    outcome: Outcome
+    index: int
+    key: str | None  # Of its conversation's memory.
+
+    @property
+    def run(self) -> Trajectory:
+        return self.outcome.runs[self.index]
+
+
+class Batch:
+    def __init__(self, outcomes: Sequence[Outcome], secret: bytes) -> None:
+        self._entries = [
+            _Entry(outcome, index, memories.storage_key(run, secret))
+            for outcome in outcomes
+            for index, run in enumerate(outcome.runs)
+        ]
+        self.memory_keys = {entry.key for entry in self._entries if entry.key}
+
+    def check_and_redact(
+        self,
+        rubrics: Sequence[Rubric],
+        accepted: Mapping[str, Sequence[Sequence[ExpectedCall]]],
+        stored_memories: Mapping[str, bytes],
+        redactor: Redactor,
+    ) -> None:
+        """Replaces each outcome's runs, and gives it their conversations' new memories. Real values end here."""
+        known: dict[str, memory.Memory] = {}
+
+        def check(run: Trajectory, key: str | None) -> Trajectory:
+            if key:
+                if key not in known:
+                    known[key] = ()  # If the stored one is damaged, it costs one run and is then replaced.
+                    known[key] = memories.decode(stored_memories[key])
+                run = memory.recall(run, known[key])
+            paths = accepted.get(redactor.text(run.task), ()) if run.task else ()
+            stands_for = redactor.stands_for if key and known[key] else None
+            return scoring.score(run, rubrics, accepted=paths, redact=redactor.value, stands_for=stands_for)
+
+        def redact(run: Trajectory, key: str | None) -> Trajectory:
+            run = redactor.trajectory(run)
+            if key:
+                known[key] = memory.remember(known[key], run)
+            return run
+
+        for entries in self._rounds():
+            _apply(check, entries)
+            _apply(redact, entries)
+        changes = {key: memories.Change(stored_memories[key], memories.encode(turns)) for key, turns in known.items()}
+        for entry in self._entries:
+            if entry.key in changes:
+                entry.outcome.memories[entry.key] = changes[entry.key]
+
+    def recheck_doubtful(self) -> None:
+        """Turns may arrive out of order, so a run that a missing turn would explain is checked once more, later."""
+        doubtful = [entry.outcome for entry in self._entries if entry.key and _may_lack_a_turn(entry.run)]
+        for outcome in doubtful:
+            if outcome.claim.may_wait:
+                outcome.put_off("recheck")
+
+    def _rounds(self) -> list[list[_Entry]]:
+        """Each conversation's first turn, then each one's second, and so on: a turn needs those before it done."""
+        rounds: dict[int, list[_Entry]] = {}
+        seen = Counter[str | None]()
+        for entry in sorted(self._entries, key=lambda entry: entry.run.started or ""):
+            rounds.setdefault(seen[entry.key] if entry.key else 0, []).append(entry)
+            seen[entry.key] += 1
+        return list(rounds.values())
+
+
+def _apply(stage: Callable[[Trajectory, str | None], Trajectory], entries: list[_Entry]) -> None:
+    for entry in entries:
+        try:
+            entry.outcome.runs[entry.index] = stage(entry.run, entry.key)
+        except Exception as error:
+            entry.outcome.runs[entry.index] = stand_in(entry.outcome.claim, entry.run.id, error)
+            entry.key = None
+
+
+def _may_lack_a_turn(run: Trajectory) -> bool:
+    return (
+        any(finding.check not in _WITHIN_ONE_RUN for finding in run.findings)
+        or (bool(run.undecided) and not run.context.complete and run.has_content)
+        or any(call.resumed and not call.first_seen_in for call in run.calls)
+    )
