@@ -191,9 +191,13 @@ class Runs:
         if judging.state == "queued":
             self.amend(step, run_id, hold_field(holder, now + _JOB_HOLD_SECONDS))
         else:
-            step.add("HDEL", self.prefix + run_id, _hold(holder))
-            self._reconsider(step, run_id)
+            self.release(step, run_id, holder)
         return True
+
+    def release(self, step: Transaction, run_id: str, holder: str) -> None:
+        """Ends a hold that `hold_field` made."""
+        step.add("HDEL", self.prefix + run_id, _hold(holder))
+        self._reconsider(step, run_id)
 
     def expect_stored(self, step: Transaction, run_id: str, stored: Stored) -> None:
         """Breaks the step, with the run's id as the tag, if the run has gone since it was read."""

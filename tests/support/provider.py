@@ -1,6 +1,7 @@
 """A scripted LLM provider on loopback, for litellm to call: OpenAI, Anthropic, Gemini, Bedrock or Ollama."""
 
 import json
+import re
 import threading
 import time
 from dataclasses import dataclass, field, replace
@@ -32,6 +33,13 @@ class Request:
     def criteria(self):
         questions = self.text.split("QUESTIONS (yes means pass)\n")[1].split("\n\n")[0]
         return [line.split(":")[0] for line in questions.splitlines()]
+
+    @property
+    def reasons(self):
+        """Of a request to group them, by number."""
+        return {
+            int(number): json.loads(text) for number, text in re.findall(r"^(\d+)\. .*? failed: (.*)", self.text, re.M)
+        }
 
 
 def _words(content, between=""):
@@ -85,11 +93,23 @@ def verdicts(request, fail=(), *, calls=(), reason="Scripted.", **says):
     return Says(json.dumps(answers | {"_calls": {"failed": list(calls), "unknown": []}}), **says)
 
 
+def groups(request):
+    """Makes a problem of each reason, with the reason as its title."""
+    known = {json.loads(title): key for key, title in re.findall(r'^(P\d+) (".*)', request.text, re.M)}
+    new = {text: f"N{number}" for number, text in request.reasons.items() if text not in known}
+    placed = [{"number": number, "problem": (known | new)[text]} for number, text in request.reasons.items()]
+    return Says(json.dumps({"new": [{"id": key, "title": text} for text, key in new.items()], "reasons": placed}))
+
+
 class Provider:
-    """`script` turns a Request into Says, Fails or Sends, and may be swapped at any time."""
+    """`script` turns a Request into Says, Fails or Sends, and may be swapped at any time.
+
+    Requests to group verdicts go to `grouping_script`, and are kept apart in `grouping_requests`.
+    """
 
     def __init__(self, script=verdicts):
         self.script, self.requests, self.port = script, [], free_port()
+        self.grouping_script, self.grouping_requests = groups, []
         self.url = f"http://127.0.0.1:{self.port}/v1"
         self.flags = ["--judge-model", MODEL, "--judge-api-base", self.url]
 
@@ -129,8 +149,9 @@ class _Handler(BaseHTTPRequestHandler):
         request = Request(
             self.path, {name.lower(): value for name, value in self.headers.items()}, body, time.monotonic()
         )
-        provider.requests.append(request)
-        reply = provider.script(request)
+        is_grouping = "Sort the numbered reasons." in request.text
+        (provider.grouping_requests if is_grouping else provider.requests).append(request)
+        reply = (provider.grouping_script if is_grouping else provider.script)(request)
         if isinstance(reply, Fails):
             error = {"error": {"message": reply.message, "type": reply.type}}
             self._send(reply.status, json.dumps(error).encode(), reply.headers)

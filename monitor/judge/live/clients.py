@@ -2,13 +2,14 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import structlog
 
+from monitor.errors import InputError
 from monitor.judge.asking import settings_for
 from monitor.judge.client import Client
-from monitor.judge.errors import PROVIDER_ERRORS
+from monitor.judge.errors import PROVIDER_ERRORS, CallError
 from monitor.judge.live import metrics
 from monitor.judge.live.budget import Budget
 from monitor.judge.live.spending import Spending
@@ -16,6 +17,9 @@ from monitor.judge.model import Model, Usage
 from monitor.rubric import Rubric
 from monitor.settings import Settings
 from monitor.store.database import Database
+
+# How long a call that is no job may wait for the budget or the provider, beyond --judge-timeout.
+PATIENCE_SECONDS = 60
 
 _log = structlog.get_logger()
 
@@ -61,6 +65,15 @@ class Clients:
                     settings = settings_for(rubric, self._settings) if rubric and not self.scripted else self._settings
                     self.loaded[name] = await self._load(settings)
         return self.loaded[name]
+
+    async def of_rubric(self, name: str, rubrics: Sequence[Rubric]) -> BudgetedClient:
+        """For a question about a rubric's verdicts, whose reasons may hold what only its own model may see."""
+        if not (rubric := next((each for each in rubrics if each.name == name), None)):
+            raise CallError("rubric_gone", f"the rubric {name} has been removed")
+        try:
+            return await self.get(rubric)
+        except InputError as error:
+            raise CallError("unknown_model", str(error)) from error
 
     async def _load(self, settings: Settings) -> BudgetedClient:
         model = await Model.load(settings, scripted=self.scripted)

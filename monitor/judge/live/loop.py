@@ -21,7 +21,9 @@ from monitor.judge.live.budget import Budget
 from monitor.judge.live.calibration import Calibration
 from monitor.judge.live.clients import Clients
 from monitor.judge.live.dispatch import Dispatcher
+from monitor.judge.live.grouper import Grouper
 from monitor.judge.live.jobs import Delivery, Job, Jobs
+from monitor.judge.live.suggester import Suggester
 from monitor.judge.live.verdicts import Recorder
 from monitor.rubric import Rubric
 from monitor.runtime.export import Exporter
@@ -64,6 +66,13 @@ async def run(settings: Settings, database: Database, rubrics: LiveRubrics, *, s
         clients = Clients(settings, database, scripted=scripted)
         for rubric in (None, *rubrics.current):  # A model that cannot be used is named now, not at its first job.
             await clients.get(rubric)
+        patience = settings.judge_timeout + 2 * PATIENCE_SECONDS
+        grouper, suggester = (
+            Grouper(settings, database, rubrics, clients),
+            Suggester(settings, database, rubrics, clients),
+        )
+        group.create_task(repeat("grouping", grouper.group_batch, pause=1, patience=patience))
+        group.create_task(repeat("suggestions", suggester.answer_one, pause=1, patience=patience))
         with closing(Exporter(settings.export_endpoint)) as exporter:
             await Worker(settings, database, rubrics, clients, exporter).run()
 

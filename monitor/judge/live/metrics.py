@@ -35,6 +35,7 @@ _SCORE = LABELS.track(
 )
 _CALLS = Counter("toolwatch_judge_calls", "Requests to the judge's model.", ["outcome"])
 JOBS = Counter("toolwatch_judge_jobs", "Jobs that left the queue.", ["outcome"])
+GROUPING = Counter("toolwatch_judge_grouping", "Failing verdicts that were put to the model for grouping.", ["outcome"])
 _TOKENS = Counter("toolwatch_judge_tokens", "Tokens billed, those of useless replies included.")
 _COST = Counter("toolwatch_judge_cost_dollars", "Dollars billed, for a model with a known price.")
 _DURATION = Histogram(
@@ -50,6 +51,8 @@ for _outcome in ("ok", *PROVIDER_ERRORS, *REQUEST_ERRORS):
     _CALLS.labels(_outcome)
 for _outcome in ("judged", "failed", "duplicate", "run_gone", "rubric_gone", "undecodable"):
     JOBS.labels(_outcome)
+for _outcome in ("grouped", "ungrouped"):
+    GROUPING.labels(_outcome)
 
 
 class _Snapshot(Collector):

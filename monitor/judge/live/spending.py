@@ -50,6 +50,12 @@ class Spending:
             latest = guess_tokens(run), judging.tokens, judging.cost_dollars or 0
             self._sums = [total * _DECAY + amount for total, amount in zip(self._sums, latest, strict=True)]
 
+    def add_overhead(self, usage: Usage) -> None:
+        """Counts a call that is no job, such as grouping, in the price of jobs, so that the sampler leaves it room."""
+        guessed, tokens, dollars = self._sums
+        if guessed:
+            self._sums = guessed, tokens + usage.tokens, dollars + (usage.dollars or 0)
+
     async def publish_price(self) -> None:
         guessed, tokens, dollars = self._sums
         if guessed:

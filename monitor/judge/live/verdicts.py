@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from msgspec import structs
 
+from monitor import faults
 from monitor.judge import conversation
 from monitor.judge.asking import Assessment
 from monitor.judge.decisions import CHOSEN
@@ -13,6 +14,7 @@ from monitor.judge.live.calibration import Calibration
 from monitor.judge.live.jobs import CLOSED, DeadLetter, Delivery, Job, Jobs
 from monitor.judge.live.labels import Labels
 from monitor.judge.live.sampling_metrics import LOST
+from monitor.judge.live.ungrouped import Ungrouped
 from monitor.metrics import grades, tasks
 from monitor.runtime.export import Exporter
 from monitor.store.database import Database
@@ -27,7 +29,7 @@ class Recorder:
     def __init__(self, database: Database, exporter: Exporter) -> None:
         self._database, self._exporter = database, exporter
         self._jobs, self._runs, self._labels = Jobs(database), Runs(database), Labels(database)
-        self._calibration, self._audits = Calibration(database), Audits(database)
+        self._calibration, self._audits, self._ungrouped = Calibration(database), Audits(database), Ungrouped(database)
 
     async def drop(self, delivery: Delivery, outcome: str) -> None:
         """Removes an entry for which there is nothing to record."""
@@ -75,6 +77,8 @@ class Recorder:
                     judging, reason=earlier.reason, message=earlier.message, chance=earlier.chance
                 )
             await self._runs.set_judging(step, run.id, judging, share.verdicts)
+            if any(map(faults.flags, share.verdicts)):
+                self._ungrouped.add(step, run, job.rubric, now)
             if share.verdicts:
                 await self._labels.add_verdicts(step, run.id, share.verdicts, now)
                 if job.chance:
