@@ -1,4 +1,4 @@
-"""`toolwatch rubric`: check rubrics, and measure them against labelled runs."""
+"""`toolwatch rubric`: draft rubrics, check them, and measure them against labelled runs."""
 
 import secrets
 from collections.abc import Iterator, Sequence
@@ -9,7 +9,7 @@ import msgspec
 from msgspec import structs
 
 from monitor import scoring
-from monitor.cli import options
+from monitor.cli import draft, options
 from monitor.cli.progress import load_with_progress
 from monitor.cli.terminal import plain
 from monitor.dialects import Reading
@@ -27,7 +27,10 @@ _PATH = click.Path(path_type=Path)
 
 @click.group("rubric")
 def command() -> None:
-    """Check rubrics, and test them against labelled runs."""
+    """Draft rubrics, check them, and test them against labelled runs."""
+
+
+command.add_command(draft.command)
 
 
 @command.command()

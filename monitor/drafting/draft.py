@@ -11,17 +11,11 @@ from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedSeq
 from ruamel.yaml.scalarstring import FoldedScalarString
 
-from monitor.drafting.trial import Source, Tally
-from monitor.rubric import Criterion, Rule
+from monitor.drafting.trial import Tally
+from monitor.rubric import Criterion, Rubric, Rule
 from monitor.trajectory import Json, Record
 
-_WIDTH = 110
-_WORDS: dict[Source, tuple[str, str]] = {
-    "decisions": ("confirmed by a person", "dismissed"),
-    "verdicts": ("failed by the judge", "passed"),
-    "feedback": ("with bad feedback", "with good"),
-    "outcomes": ("failed", "succeeded"),
-}
+_WIDTH = 72  # Fits the editor on the draft page.
 
 
 class Draft(Record):
@@ -63,6 +57,14 @@ def to_yaml(agent: str, drafts: Sequence[Draft], remarks: Sequence[str] = ()) ->
     return text
 
 
+def rules_as_yaml(rubric: Rubric) -> str:
+    """A rubric's rules, to edit and try. The rest of it, and its file's comments, are left out."""
+    scope = {key: _styled(patterns) for key, patterns in structs.asdict(rubric.applies_to).items() if patterns}
+    head = _comment(f"The rules of {rubric.name}. Copy what you change into its file, which may hold more.", "")
+    head += _dump({"applies_to": scope}) if scope else ""
+    return f"{head}\nrules:\n" + "\n".join(_entry(Draft(rule, "")) for rule in rubric.rules)
+
+
 def _entry(draft: Draft) -> str:
     comments = [draft.basis, *(_describe(draft.trial) if draft.trial else ())]
     keys = {
@@ -78,13 +80,8 @@ def _describe(tally: Tally) -> Iterator[str]:
         yield "Untried: it applied to none of the held-out runs."
         return
     yield f"Held-out runs: applied to {tally.applied:,}, fired on {tally.fired:,}, undecided on {tally.undecided:,}."
-    opinions = [
-        f"{agreement.bad:,} {bad}, {agreement.good:,} {good}"
-        for source, (bad, good) in _WORDS.items()
-        if (agreement := tally.agreement.get(source))
-    ]
     if tally.fired:
-        yield f"Where it fired: {'; '.join(opinions) or 'no run has a decision, a verdict or feedback'}."
+        yield f"Where it fired: {tally.opinions or 'no run has a decision, a verdict or feedback'}."
 
 
 def _styled(value: Json) -> Json:

@@ -1,6 +1,6 @@
 """Drafts a whole rubric for one agent: writes from two thirds of its runs, and tries each draft on the other third."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from msgspec import structs
 
@@ -9,7 +9,8 @@ from monitor.drafting.draft import Draft, as_name, exact, to_yaml, with_distinct
 from monitor.drafting.mining import FEWEST_RUNS, LOWEST_SHARE, mine
 from monitor.drafting.translation import Refused
 from monitor.drafting.trial import Trial, hold_out, try_rule
-from monitor.rubric import Rule
+from monitor.errors import InputError
+from monitor.rubric import Rubric, Rule
 from monitor.rubric.placeholders import StandsFor
 from monitor.trajectory import Trajectory
 
@@ -17,7 +18,10 @@ MOST_RUNS = 1500  # The latest. More would find the same rules, more slowly.
 
 # Has a model write drafts from these runs.
 Translate = Callable[[Sequence[Trajectory]], tuple[list[Draft], list[Refused]]]
+# Runs that may show how the agent should behave, and words for them, such as "of version 1.4".
+Baseline = tuple[str, Sequence[Trajectory]]
 
+_NAMED_AGENTS = 10
 _NEXT_STEP = "Each draft is a note, which flags no run. Read it, and delete its `severity` line to switch it on."
 _NOTHING_MINED = (
     f"No rule was mined. That takes a tool that is called in {FEWEST_RUNS} or more of the runs written from, with "
@@ -26,39 +30,85 @@ _NOTHING_MINED = (
 
 
 def draft_rubric(
-    agent: str, runs: Sequence[Trajectory], *, translate: Translate | None = None, stands_for: StandsFor | None = None
+    agent: str,
+    runs: Sequence[Trajectory],
+    *,
+    in_force: Sequence[Rubric] = (),
+    translate: Translate | None = None,
+    stands_for: StandsFor | None = None,
 ) -> str:
-    """As YAML."""
+    """As YAML. What the rubrics `in_force` already demand of these runs is left out."""
     seen, held_out = hold_out(runs)
     written, refused = translate(seen) if translate else ([], [])
-    demands = {_demand(draft.item) for draft in written if isinstance(draft.item, Rule)}
-    mined = [draft for draft in mine(seen) if isinstance(draft.item, Rule) and _demand(draft.item) not in demands]
-    drafts = _tried([*written, *mined], held_out, stands_for)
+    rules = [rule for rubric in in_force if rubric.applies(runs[0]) for rule in rubric.rules]
+    candidates = [*written, *mine(seen)]
+    drafts = _tried(_not_among(rules, candidates), held_out, stands_for)
     remarks = [
         f"Drafted from {len(seen):,} runs of {agent}, and tried on {len(held_out):,} others.",
-        _NEXT_STEP if drafts else _NOTHING_MINED,
+        _NEXT_STEP if drafts else "Every rule that was found is in force already." if candidates else _NOTHING_MINED,
         *(f"Left out, as the model could not mend it: {item}" for item in refused),
     ]
     return to_yaml(agent, drafts, remarks)
 
 
 def draft_against(
-    incidents: Sequence[Trajectory], usual: Sequence[Trajectory], *, stands_for: StandsFor | None = None
+    incidents: Sequence[Trajectory], baselines: Iterable[Baseline], *, stands_for: StandsFor | None = None
 ) -> str:
-    """As YAML: the rules that the agent's `usual` runs keep and the incidents break, those that catch most first."""
-    agent, tools = incidents[0].agent, {call.tool for run in incidents for call in run.calls}
-    seen, held_out = hold_out(usual)
-    candidates = [*mine(seen, tools), *_unused_tools(tools, seen)]
-    caught = [try_rule(d.item, incidents, stands_for).fired if isinstance(d.item, Rule) else 0 for d in candidates]
-    drafts = [candidates[at] for at in sorted(range(len(caught)), key=lambda at: -caught[at]) if caught[at]]
+    """As YAML: the rules that the incidents break and a baseline keeps. The baseline that catches most of them wins."""
+    ids, attempts = {run.id for run in incidents}, []
+    for description, runs in baselines:
+        seen, held_out = hold_out([run for run in runs if run.id not in ids])
+        drafts, caught = _broken_by(incidents, seen, stands_for)
+        origin = f"Drafted from {len(seen):,} runs {description}, and tried on {len(held_out):,} others."
+        attempts.append((caught, drafts, held_out, origin))
+        if caught == len(incidents):
+            break
+    _, drafts, held_out, origin = max(attempts, key=lambda attempt: (attempt[0], len(attempt[2])))
     if not drafts and (rule := rule_against_repeating(incidents[0])):
         basis = "Nothing that usually holds was broken, so this only forbids a repeat. Edit it to say what is right."
-        drafts = [Draft(structs.replace(rule, severity="note"), basis)]
-    remarks = [
-        f"Drafted from {len(seen):,} other runs of {agent}, and tried on {len(held_out):,} more.",
-        _NEXT_STEP if drafts else "No rule could be drafted: the run's calls are not recorded whole.",
+        return to_yaml(incidents[0].agent, [Draft(structs.replace(rule, severity="note"), basis)], [_NEXT_STEP])
+    remarks = [origin, _NEXT_STEP] if drafts else ["No rule could be drafted: the run's calls are not recorded whole."]
+    return to_yaml(incidents[0].agent, _tried(drafts, held_out, stands_for), remarks)
+
+
+def choose_an_agent(agent: str | None, known: Sequence[str]) -> InputError:
+    listed = ", ".join([*known[:_NAMED_AGENTS], *["..."] * (len(known) > _NAMED_AGENTS)])
+    if not known:
+        return InputError("There are no runs to draft from.")
+    if agent:
+        return InputError(f"There are no runs of {agent}. The agents are: {listed}.")
+    return InputError(f"A draft is for one agent. Choose one with --agent: {listed}.")
+
+
+def _broken_by(
+    incidents: Sequence[Trajectory], usual: Sequence[Trajectory], stands_for: StandsFor | None
+) -> tuple[list[Draft], int]:
+    """The mined rules that fire on some incident, the most often first, and how many incidents they catch in all."""
+    tools = {call.tool for run in incidents for call in run.calls}
+    candidates = with_distinct_names([*mine(usual, tools), *_unused_tools(tools, usual)])
+    trial = Trial([draft.item for draft in candidates if isinstance(draft.item, Rule)], stands_for)
+    caught = sum(bool(trial.add(run)) for run in incidents)
+    fired = {name: tally.fired for name, tally in trial.tallies.items() if tally.fired}
+    drafts = [
+        structs.replace(draft, basis=f"{draft.basis} It catches {count} of the {len(incidents)} that went wrong.")
+        if incidents[1:]
+        else draft
+        for draft in candidates
+        if (count := fired.get(draft.item.name))
     ]
-    return to_yaml(agent, _tried(drafts, held_out, stands_for), remarks)
+    return sorted(drafts, key=lambda draft: -fired[draft.item.name]), caught
+
+
+def _not_among(rules: Sequence[Rule], drafts: Sequence[Draft]) -> list[Draft]:
+    """Without the drafts that repeat one of the rules, or an earlier draft."""
+    demands, kept = set(map(_demand, rules)), []
+    for draft in drafts:
+        if isinstance(draft.item, Rule):
+            if (demand := _demand(draft.item)) in demands:
+                continue
+            demands.add(demand)
+        kept.append(draft)
+    return kept
 
 
 def _unused_tools(tools: set[str], runs: Sequence[Trajectory]) -> list[Draft]:
@@ -78,5 +128,5 @@ def _tried(drafts: Sequence[Draft], runs: Sequence[Trajectory], stands_for: Stan
 
 
 def _demand(rule: Rule) -> Rule:
-    """Equal for rules that differ only in their words."""
-    return structs.replace(rule, name="rule", message=None)
+    """Equal for rules that differ only in their words and severity."""
+    return structs.replace(rule, name="rule", message=None, severity="note")

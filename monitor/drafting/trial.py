@@ -14,6 +14,13 @@ from monitor.trajectory import Finding, Trajectory
 Source = Literal["decisions", "verdicts", "feedback", "outcomes"]
 FOLDS = 3  # One is held out.
 
+_WORDS: dict[Source, tuple[str, str]] = {
+    "decisions": ("confirmed by a person", "dismissed"),
+    "verdicts": ("failed by the judge", "passed"),
+    "feedback": ("with bad feedback", "with good"),
+    "outcomes": ("failed", "succeeded"),
+}
+
 
 class Agreement(Struct):
     """Of the runs on which a rule fired, those that one source calls bad, and those that it calls good."""
@@ -34,6 +41,12 @@ class Tally(Struct):
     @property
     def held(self) -> int:
         return self.applied - self.fired - self.undecided
+
+    @property
+    def opinions(self) -> str:
+        """`agreement` in words."""
+        known = ((self.agreement[source], words) for source, words in _WORDS.items() if source in self.agreement)
+        return "; ".join(f"{counts.bad:,} {bad}, {counts.good:,} {good}" for counts, (bad, good) in known)
 
     def count(self, run: Trajectory, *, fired: bool, undecided_reason: str | None) -> None:
         self.applied += 1

@@ -1,6 +1,6 @@
 """Exact, free scoring: checks, rules, matching and pass^k. The same code serves `serve`, `eval` and Python."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -35,12 +35,7 @@ def score(
     `stands_for` compares real values with the run's placeholders. Pass it only if its redactor made them.
     """
     applying = [rubric for rubric in rubrics if rubric.applies(trajectory)]
-    card = _check(trajectory, applying, redact, stands_for)
-    if repeated := {at for at, call in enumerate(trajectory.calls) if call.first_seen_in}:
-        # A call that paused is flagged once: what was wrong with it then is a finding of the run that paused.
-        at_pause = _check(_as_paused(trajectory), applying, redact, stands_for).findings
-        reported = {(finding.check, finding.call) for finding in at_pause if finding.call in repeated}
-        card.findings = [finding for finding in card.findings if (finding.check, finding.call) not in reported]
+    card = _once_per_call(trajectory, lambda run: _check(run, applying, redact, stands_for))
 
     match = None
     if trajectory.task is not None or trajectory.reference is not None:
@@ -63,8 +58,12 @@ def check_rules(
     run: Trajectory, rules: Sequence[Rule], *, stands_for: StandsFor | None = None
 ) -> tuple[list[Finding], list[Undecided]]:
     """These rules alone. Messages quote values as the run holds them."""
-    card = Scorecard(run, levels_of(()), Quoter(), stands_for)
-    apply_rules(card, rules)
+
+    def check(run: Trajectory) -> Scorecard:
+        apply_rules(card := Scorecard(run, levels_of(()), Quoter(), stands_for), rules)
+        return card
+
+    card = _once_per_call(run, check)
     return card.findings, card.undecided
 
 
@@ -92,6 +91,15 @@ def _check(
             check(card)
     if rules := [rule for rubric in rubrics for rule in rubric.rules]:
         apply_rules(card, rules)
+    return card
+
+
+def _once_per_call(run: Trajectory, check: Callable[[Trajectory], Scorecard]) -> Scorecard:
+    """A call that paused is flagged once: what was wrong with it then is a finding of the run that paused."""
+    card = check(run)
+    if resumed := {at for at, call in enumerate(run.calls) if call.first_seen_in}:
+        reported = {(item.check, item.call) for item in check(_as_paused(run)).findings if item.call in resumed}
+        card.findings = [finding for finding in card.findings if (finding.check, finding.call) not in reported]
     return card
 
 

@@ -1,0 +1,1 @@
+"""Drafts and tries rules on the runs in history."""
