@@ -22,9 +22,7 @@ from monitor.trajectory import Trajectory
 @click.command("draft")
 @click.argument("files", nargs=-1, type=click.Path(path_type=Path))
 @click.option("--agent", help="Whose runs to draft from. Needed where there are several agents.")
-@options.with_settings(
-    "rubrics", *options.JUDGE, *options.READING, *options.REDACTION, *options.REDIS, "database_url"
-)
+@options.with_settings("rubrics", *options.JUDGE, *options.READING, *options.REDACTION, *options.REDIS, "database_url")
 def command(files: Sequence[Path], agent: str | None, settings: Settings) -> None:
     """Print a rubric drafted from the runs in FILES, or else from those that `serve` has stored.
 

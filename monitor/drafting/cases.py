@@ -11,6 +11,7 @@ from monitor import faults, scoring
 from monitor.drafting.draft import as_name, exact
 from monitor.drafting.mining import changes_something
 from monitor.errors import InputError
+from monitor.files.langsmith import to_example
 from monitor.rubric import Reference, Rubric, Rule
 from monitor.rubric.condition import LONGEST_SOURCE
 from monitor.rubric.placeholders import PLACEHOLDER
@@ -20,6 +21,11 @@ from monitor.trajectory import Finding, Json, Trajectory, Verdict
 _LONGEST_LITERAL = 1000
 _LONGEST_NOTE = 300
 _MOST_CONDITIONS = 50
+
+
+def example_for(run: Trajectory, rubrics: Sequence[Rubric]) -> dict[str, Json]:
+    """For a LangSmith dataset. A run that went wrong must not become the reference: it would pass, and its fix fail."""
+    return to_example(run, case_for(run, rubrics) if went_wrong(run) else None)
 
 
 def went_wrong(run: Trajectory) -> bool:

@@ -8,7 +8,7 @@ from monitor.drafting.cases import rule_against_repeating
 from monitor.drafting.draft import Draft, as_name, exact, to_yaml, with_distinct_names
 from monitor.drafting.mining import FEWEST_RUNS, LOWEST_SHARE, mine
 from monitor.drafting.translation import Refused
-from monitor.drafting.trial import Trial, hold_out, try_rule
+from monitor.drafting.trial import Trial, hold_out
 from monitor.errors import InputError
 from monitor.rubric import Rubric, Rule
 from monitor.rubric.placeholders import StandsFor

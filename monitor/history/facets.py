@@ -61,6 +61,7 @@ def facets_of(stored: Stored, run: Trajectory) -> set[str]:
     names += [("task", run.task), ("decision", run.review.decision if run.review else None)]
     names += [("tool", call.tool) for call in run.calls]
     names += [("check", finding.check) for finding in run.findings]
+    names += [("undecided", item.check) for item in run.undecided]
     names += [("gap", gap.kind) for gap in run.gaps]
     names += [("criterion", verdict.criterion) for verdict in run.verdicts if verdict.verdict == "fail"]
     names += [("feedback", name) for feedback in run.feedback for name in _feedback_names(feedback)]

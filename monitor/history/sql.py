@@ -46,9 +46,13 @@ class Sql:
     def __init__(self, settings: Settings) -> None:
         self.engine = _postgres(settings) if settings.database_url else _sqlite(sqlite_file(settings))
         self.failure: str | None = None  # Why the latest call failed, if it did.
-        self._namespace, self._migrated = settings.namespace, False
+        self._settings, self._namespace, self._migrated = settings, settings.namespace, False
         # Threads of its own: a database that hangs must not take those in which runs are checked.
         self._threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="history")
+
+    def __reduce__(self) -> tuple[type, tuple[Settings], dict[str, bool]]:
+        """A child process makes its own connections, and need not check the schema again."""
+        return Sql, (self._settings,), {"_migrated": self._migrated}
 
     async def run(self, work: Callable[[Connection], _Result], *, seconds: float | None = READ_SECONDS) -> _Result:
         """Calls `work` in a thread, and commits what it did."""

@@ -19,7 +19,7 @@ UNNAMED = _BEARER, _LOCAL = "api", "local"  # Clients that no one vouches for by
 
 _Grant = Literal["all", "read", "feedback"]
 _FEEDBACK = ("POST", "/api/v1/feedback")
-_POSTS_THAT_ONLY_READ = ("/api/v1/rubrics/preview",)
+_POSTS_THAT_ONLY_READ = ("/api/v1/rubrics/preview", "/rubrics/preview")
 
 
 class Client(Record):

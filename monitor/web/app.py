@@ -17,7 +17,7 @@ from monitor.history import History
 from monitor.runtime.rubrics import LiveRubrics
 from monitor.settings import Settings
 from monitor.store.database import Database, outages
-from monitor.web import api, audit_pages, conversation_pages, pages, sign_in
+from monitor.web import api, audit_pages, conversation_pages, pages, rubric_pages, sign_in
 from monitor.web.access import Access, refuse_cross_site_write
 from monitor.web.openapi import Problem, describe
 from monitor.web.render import STATIC, page, url
@@ -28,6 +28,7 @@ PAGES = (
     pages.route,
     audit_pages.route,
     conversation_pages.route,
+    rubric_pages.route,
 )
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "

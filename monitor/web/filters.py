@@ -18,7 +18,7 @@ _WHEN = "When the run was stored: RFC 3339 (UTC unless it says), or a time ago s
 _AGO = re.compile(r"(\d{1,6})([smhdw])")
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _CURSOR = re.compile(r"([0-9]{1,16})(-.*)?")
-_NAMES = ("agent", "version", "environment", "tool", "check", "criterion", "gap", "decision", "feedback")
+_NAMES = ("agent", "version", "environment", "tool", "check", "undecided", "criterion", "gap", "decision", "feedback")
 
 
 class Filter(Record, kw_only=True):
@@ -32,6 +32,7 @@ class Filter(Record, kw_only=True):
     attribute: Annotated[str | None, Meta(description="KEY=VALUE: runs with this attribute.")] = None
     tool: Annotated[str | None, Meta(description="Runs that call it.")] = None
     check: Annotated[str | None, Meta(description="Runs with a finding of this check or rule.")] = None
+    undecided: Annotated[str | None, Meta(description="Runs on which this check or rule was undecided.")] = None
     criterion: Annotated[str | None, Meta(description="Runs that failed it.")] = None
     gap: Annotated[str | None, Meta(description="Runs with this kind of gap.")] = None
     feedback: Annotated[

@@ -2,6 +2,7 @@
 
 from starlette.exceptions import HTTPException
 
+from monitor.drafting.live.isolation import IsolatedJobs
 from monitor.drift.live.store import DriftStore
 from monitor.feedback.delivery import Delivery
 from monitor.history import History
@@ -25,6 +26,7 @@ class Site:
         self.paths = AcceptedPaths(database)
         self.judge_requests = JudgeRequests(settings, database, history)
         self.feedback = Delivery(settings, database, history, rubrics)
+        self.jobs = IsolatedJobs(history)
 
     async def run(self, run_id: str) -> Trajectory:
         if (run := await self.history.get(run_id)) is None:

@@ -6,7 +6,6 @@ from itertools import islice
 from sqlalchemy import Connection, select
 
 from monitor.drafting.rubric import MOST_RUNS, choose_an_agent, draft_against, draft_rubric
-from monitor.errors import InputError
 from monitor.history import Selection, facet, queries, tables, trends
 from monitor.redact import Redactor
 from monitor.rubric import Rubric
@@ -16,9 +15,7 @@ from monitor.trajectory import Trajectory
 _MOST_CALLS = 20_000  # Bounds the memory that an agent with long runs takes.
 
 
-def for_agent(
-    connection: Connection, agent: str, *, in_force: Sequence[Rubric], settings: Settings, key: bytes
-) -> str:
+def for_agent(connection: Connection, agent: str, *, in_force: Sequence[Rubric], settings: Settings, key: bytes) -> str:
     runs = runs_of(connection, agent)
     return draft_rubric(runs[0].agent, runs, in_force=in_force, stands_for=Redactor.of(settings, key).stands_for)
 

@@ -94,10 +94,8 @@ def preview(
 def _runs_for(connection: Connection, rubric: Rubric, agent: str | None) -> Iterator[Trajectory]:
     """Narrowed in SQL, so that a busy agent's runs do not use up the limit of a quiet one's."""
     agents, versions = rubric.applies_to.agent, rubric.applies_to.version
-    if agent:
-        names = [agent]
-    else:  # History lists the last week's agents only, so a pattern is also tried as a name.
-        names = [*agents, *(name for name in trends.last_seen(connection) if fits(agents, name))]
+    # History lists the last week's agents only, so a pattern is also tried as a name.
+    names = [agent] if agent else [*agents, *(name for name in trends.last_seen(connection) if fits(agents, name))]
     selection = Selection((tuple(facet("agent", name) for name in names),) if names else ())
     if versions and not any(character in "*?[" for character in "".join(versions)):
         selection = selection.within(tuple(facet("version", version) for version in versions))

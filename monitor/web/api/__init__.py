@@ -1,6 +1,6 @@
 """The routes under /api/v1. Each function's docstring and signature are its OpenAPI description."""
 
-from monitor.web.api import decisions, drift, feedback, judging, overview, review, runs, summaries
+from monitor.web.api import decisions, drift, feedback, judging, overview, review, rubrics, runs, summaries
 
 ROUTERS = (
     overview.route,
@@ -11,4 +11,5 @@ ROUTERS = (
     decisions.route,
     judging.route,
     drift.route,
+    rubrics.route,
 )

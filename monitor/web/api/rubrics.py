@@ -32,7 +32,9 @@ class PreviewRequest(Record, kw_only=True, forbid_unknown_fields=True):
 async def list_rubrics(site: Site) -> usage.Rubrics:
     """List the rubrics in force, and how each rule has done in the last 7 days"""
     since = await site.database.now() - _WEEK
-    return await site.history.query(partial(usage.read, rubrics=site.rubrics.current, error=site.rubrics.error, since=since))
+    return await site.history.query(
+        partial(usage.read, rubrics=site.rubrics.current, error=site.rubrics.error, since=since)
+    )
 
 
 @route("POST", "/rubrics/preview")

@@ -1,13 +1,15 @@
 """Reading and exporting stored runs."""
 
+import asyncio
 from collections.abc import AsyncIterator
+from functools import partial
 from typing import Annotated, Literal
 
 import msgspec
 from msgspec import Meta, structs
 from starlette.responses import Response, StreamingResponse
 
-from monitor.files.langsmith import to_example
+from monitor.drafting import cases
 from monitor.files.runs import to_document
 from monitor.store.runs import Stored
 from monitor.trajectory import Answer, Record, Trajectory
@@ -66,17 +68,19 @@ async def count_trajectories(site: Site, query: Filter) -> Count:
 async def export_trajectories(site: Site, query: ExportQuery) -> Response:
     """Export the runs that pass the filters
 
-    JSON Lines, oldest first, with reviewers' labels.
+    JSON Lines, oldest first, with reviewers' labels and decisions. In a LangSmith dataset, a run that went wrong is a
+    test case that it fails, and any other run is its own reference.
     """
     batches = site.history.scan(await select(site, query), oldest_first=True)
     first = await anext(batches)  # Before the status is sent, so that an outage is a 503.
-    convert, labels = to_document if query.format == "runs" else to_example, await _labels(site)
+    convert = to_document if query.format == "runs" else partial(cases.example_for, rubrics=site.rubrics.current)
+    labels = await _labels(site)
 
     async def lines() -> AsyncIterator[bytes]:
         batch: list[Stored] | None = first
         while batch is not None:
-            runs = [stored.trajectory() for stored in batch]
-            documents = [convert(structs.replace(run, labels=labels.get(run.id))) for run in runs]
+            runs = [structs.replace(stored.trajectory(), labels=labels.get(stored.id)) for stored in batch]
+            documents = await asyncio.to_thread(list, map(convert, runs))  # Making a case runs its rules.
             yield msgspec.json.Encoder().encode_lines(documents)
             batch = await anext(batches, None)
 
