@@ -17,13 +17,13 @@ from monitor.store.runs import Runs, Stored, review_field
 from monitor.store.transaction import Transaction
 from monitor.trajectory import Decision, Record, Review, Trajectory, timestamp
 
-HOLDER = "review"  # Of the pin on a run that someone reviewed by itself.
+HOLDER = "review"  # Pins a run that was reviewed singly. A whole group's decision pins none.
 _fault = tables.faults.c
 
 
 class GroupResult(Record):
     decided: int
-    still_waiting: int  # Of those runs, for another fault.
+    still_waiting: int  # How many of the decided runs have another fault that waits.
     preempted: Counter[tuple[str, Decision | None]]  # Runs that someone had just decided, by who and how.
 
 
@@ -38,7 +38,7 @@ class Decisions:
     async def decide(self, run_id: str, review: Review, replaces: Collection[str] | None = None) -> Review | None:
         """Decides the review's `causes`, or else every fault. With no decision, it puts them back to waiting.
 
-        `replaces` gives the times of the decisions that the reviewer knows of; any other one in the way is a conflict.
+        `replaces` gives the times of the decisions that the reviewer has seen. Overruling any other raises Conflict.
         Returns the review as it was stored, or None if the run is gone.
         """
         recorded = review
@@ -59,6 +59,7 @@ class Decisions:
     ) -> GroupResult:
         """Decides the selected runs' faults that meet the condition `group`, and were waiting at the time `seen`."""
         conditions = [group, _fault.flagged_at <= round(seen * 1e6), *queries.in_range(_fault.at, selection)]
+        # Faults that were decided after `seen` are fetched too, to report who decided them.
         conditions.append(or_(_fault.decision.is_(None), _fault.decided_at > timestamp(seen)))
         if selection.facets or selection.words:
             conditions.append(_fault.at.in_(self._history.matching(selection)))
@@ -105,8 +106,8 @@ class Decisions:
             found[run_id].add(cause)
         return found
 
-    def _pin(self, step: Transaction, stored: Stored) -> None:
-        self._runs.pin(step, stored.id, HOLDER)
+    def _pin(self, transaction: Transaction, stored: Stored) -> None:
+        self._runs.pin(transaction, stored.id, HOLDER)
 
 
 def _causes_to_decide(run: Trajectory, review: Review) -> tuple[str, ...]:

@@ -67,25 +67,25 @@ class AcceptedPaths:
         calls = tuple(ExpectedCall(tool=call.tool, args=call.args) for call in run.calls)
         at = timestamp(await self._database.now())
         path = AcceptedPath(task=run.task, trajectory_id=run.id, calls=calls, by=by, at=at)
-        step = self._database.transaction()
-        self.add(step, path)
-        await step.commit()
+        transaction = self._database.transaction()
+        self.add(transaction, path)
+        await transaction.commit()
         return path
 
-    def add(self, step: Transaction, path: AcceptedPath) -> None:
-        step.add("HSET", self._key(path.task), path.trajectory_id, msgspec.json.encode(path))
-        step.add("HSET", self._tasks, path.trajectory_id, path.task)
-        self._runs.pin(step, path.trajectory_id, _HOLDER)
+    def add(self, transaction: Transaction, path: AcceptedPath) -> None:
+        transaction.add("HSET", self._key(path.task), path.trajectory_id, msgspec.json.encode(path))
+        transaction.add("HSET", self._tasks, path.trajectory_id, path.task)
+        self._runs.pin(transaction, path.trajectory_id, _HOLDER)
 
     async def withdraw(self, run_ids: Iterable[str]) -> int:
         """Removes the paths that came from these runs, and says how many there were."""
-        tasks, step = await self._database.redis.hgetall(self._tasks), self._database.transaction()
+        tasks, transaction = await self._database.redis.hgetall(self._tasks), self._database.transaction()
         accepted = [run_id for run_id in run_ids if run_id.encode() in tasks]
         for run_id in accepted:
-            step.add("HDEL", self._key(tasks[run_id.encode()].decode()), run_id)
-            step.add("HDEL", self._tasks, run_id)
-            self._runs.unpin(step, run_id, _HOLDER)
-        await step.commit()
+            transaction.add("HDEL", self._key(tasks[run_id.encode()].decode()), run_id)
+            transaction.add("HDEL", self._tasks, run_id)
+            self._runs.unpin(transaction, run_id, _HOLDER)
+        await transaction.commit()
         return len(accepted)
 
     async def _read(self, tasks: Iterable[str | None]) -> dict[str, list[AcceptedPath]]:

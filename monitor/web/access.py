@@ -15,7 +15,10 @@ from monitor.trajectory import Record
 from monitor.web.sessions import COOKIE, Guesses, Sessions
 
 LONGEST_NAME = 100
-UNNAMED = _BEARER, _LOCAL = "api", "local"  # Clients that no one vouches for by name.
+UNNAMED = _BEARER, _LOCAL = (
+    "api",
+    "local",
+)  # The names of clients that have not signed in. They may give their own as `by`.
 
 _Grant = Literal["all", "read", "feedback"]
 _FEEDBACK = ("POST", "/api/v1/feedback")
@@ -39,7 +42,7 @@ def check_access(settings: Settings) -> None:
     if bool(settings.user_header) != bool(_proxies(settings)):
         raise InputError(
             "--user-header and --trusted-proxy go together: the header that names the person, and the proxy "
-            "that may set it. An example: --user-header X-Forwarded-User --trusted-proxy 10.0.0.0/8"
+            "that may set it. An example: --user-header X-Forwarded-Email --trusted-proxy 10.0.0.0/8"
         )
     if not (settings.token or settings.user_header or _is_loopback(settings.web_address)):
         raise InputError(
@@ -86,7 +89,7 @@ class Access:
             raise HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
         if self._header:
             raise HTTPException(403, f"Come through the proxy given as --trusted-proxy, which sets {self._header}.")
-        # A page on another site can point its own name at 127.0.0.1, but cannot choose the Host header.
+        # Against DNS rebinding: another site can point its name at 127.0.0.1, but cannot choose the Host header.
         if not _is_loopback(_hostname(request.headers.get("host", ""))):
             raise HTTPException(403, "With no TOOLWATCH_TOKEN set, Toolwatch answers only as localhost or 127.0.0.1.")
         return Client(_LOCAL)
@@ -121,7 +124,7 @@ class Access:
 
 
 def refuse_cross_site_write(request: Request) -> None:
-    """Browsers say where a write comes from, and pages cannot forge that. Other clients carry no one's cookies."""
+    """Guards against CSRF by the headers that browsers set. A request without them is not from a browser."""
     if request.method in ("GET", "HEAD"):
         return
     if site := request.headers.get("sec-fetch-site"):

@@ -18,7 +18,7 @@ _MARKS = re.compile(r"[*`|#]|\]\(|~~|^ *(?:[->]|\d+[.)]) ", re.MULTILINE)
 _LIST_NUMBER = re.compile(r"^[ >]*\d+[.)] ", re.MULTILINE)
 _WORD = re.compile(r"[^\W_]+")
 
-# Left out: what would alter evidence. A placeholder looks like an autolink, and a path is full of escapes.
+# These rules would change what a message says: <email:…> looks like an autolink, and a Windows path like escapes.
 _FOR_MESSAGES = MarkdownIt("js-default", {"breaks": True}).disable(
     ["autolink", "code", "entity", "escape", "image", "lheading", "reference"]
 )
@@ -33,7 +33,7 @@ def message(text: str) -> Markup | None:
     for token in tokens:
         token.attrs.pop("style", None)  # A table's alignment, which the content policy forbids.
         if token.type == "fence" and not re.fullmatch(r"\w{,20}", token.info.strip()):
-            return None  # Only a language's name may go unseen.
+            return None  # The text after ``` is not rendered, so it may be no more than a language's name.
         if token.type.startswith("heading"):
             token.tag = "h4"
         if token.children:
@@ -56,7 +56,7 @@ def runbook() -> Markup:
 
 
 def _with_links_spelt_out(tokens: list[Token]) -> Iterator[Token]:
-    """A reviewer needs to see where a link goes, and must not be one click from there."""
+    """Writes each link as plain text with its address. Links in a trace are untrusted, so none is clickable."""
     target = ""
     for token in tokens:
         if token.type == "link_open":

@@ -111,6 +111,8 @@ async def find(site: Site, request: Request, query: FindQuery) -> Response:
             found[kind] = listing
     if len(found) > 1:
         return page(request, "found", text=text, found=found)
+    if "conversation_id" in found:
+        return RedirectResponse(url("/conversation", id=text), 303)
     for kind, listing in found.items():
         first, *others = listing.trajectories
         return RedirectResponse(url("/runs" if others else f"/trajectories/{first.id}", {kind: text}), 303)

@@ -36,11 +36,11 @@ class Sessions:
     async def end(self, cookie: str) -> None:
         if session := self._read(cookie):
             _, key, expires = session
-            step = self._database.transaction()
-            step.add("ZREMRANGEBYSCORE", self._ended, 0, time.time() - 3600)  # An hour for replicas' clocks.
-            step.add("ZADD", self._ended, expires, key)
-            step.add("EXPIRE", self._ended, SESSION_SECONDS + 3600)
-            await step.commit()
+            transaction = self._database.transaction()
+            transaction.add("ZREMRANGEBYSCORE", self._ended, 0, time.time() - 3600)  # An hour for replicas' clocks.
+            transaction.add("ZADD", self._ended, expires, key)
+            transaction.add("EXPIRE", self._ended, SESSION_SECONDS + 3600)
+            await transaction.commit()
 
     def _read(self, cookie: str) -> tuple[str, str, float] | None:
         """The person's name, what identifies the session, and when it expires."""
@@ -59,14 +59,14 @@ class Guesses:
         self._wrong: dict[str, dict[bytes, float]] = {}
 
     def check(self, address: str) -> None:
-        """Past the limit the right token is refused too, or the answer would still tell it from the wrong ones."""
+        """Past the limit even the right token is refused. Otherwise guessing could go on unslowed."""
         if len(recent := self._recent(address)) >= MOST_GUESSES:
             wait = math.ceil(min(recent.values()) + _GUESS_SECONDS - time.monotonic())
             message = f"Too many wrong tokens have come from this address. Try again in {wait} s."
             raise HTTPException(429, message, {"Retry-After": str(wait)})
 
     def add(self, address: str, bearer: bytes | None = None) -> None:
-        """One bearer token counts once, so that a client with an old one cannot lock out all who share its proxy."""
+        """Repeats of one bearer token count once, so a script with an old token cannot lock out a shared address."""
         recent = self._recent(address)
         recent.setdefault(secrets.token_bytes(8) if bearer is None else blake2b(bearer).digest(), time.monotonic())
         self._wrong.pop(address, None)

@@ -1,4 +1,4 @@
-"""Lays a run out for reading: parallel calls together, sub-agents set in, and long quiet stretches folded."""
+"""Lays a run out for reading: parallel calls together, sub-agents indented, and long quiet stretches folded."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -11,7 +11,7 @@ from monitor.trajectory import Call, Context, Decision, Finding, Message, Trajec
 _DEEPEST = 3
 _FOLD_ABOVE_CALLS = 30
 _SHORTEST_FOLD = 6
-_SHOWN_OF_A_KIND = 3  # A loop repeats one finding hundreds of times, and the first few tell the story.
+_SHOWN_OF_A_KIND = 3  # A loop repeats one finding hundreds of times. Those after the first few are folded.
 _PAGE_CHARACTERS, _LEAST_CHARACTERS, _MOST_CHARACTERS = 600_000, 400, 20_000
 
 
@@ -144,7 +144,7 @@ def _typical(run: Trajectory, findings: Sequence[Finding]) -> Finding:
 
 
 def _messages(run: Trajectory) -> list[Message]:
-    """The run's own timeline, with whatever it leaves out."""
+    """The run's messages, plus any request, call or answer that the trace gave no place among them."""
     messages, placed = list(run.messages), {message.call for message in run.messages}
     if not any(message.kind == "user" for message in messages):
         messages[:0] = (Message(kind="user", text=text) for text in run.user_messages)
@@ -180,10 +180,7 @@ def _entries(
     remarks: dict[int | None, list[Remark]],
     focus: str | None,
 ) -> Iterator[Entry]:
-    depths: list[int] = []
-    for call in calls:
-        inside = call.parent is not None
-        depths.append(min(_DEEPEST, 1 + (depths[call.parent or 0] if (call.parent or 0) < len(depths) else 0)) * inside)
+    depths = _depths(calls)
     agent_depths = {call.agent: depth for call, depth in zip(calls, depths, strict=True) if call.agent}
     seen, step = Counter[str](), None
     for message in messages:
@@ -203,6 +200,18 @@ def _entries(
         else:
             step = Entry(depths[message.call], call.agent, calls=[line])
             yield step
+
+
+def _depths(calls: Sequence[Call]) -> list[int]:
+    """How far each call is indented: one level for each call that it runs inside."""
+    depths: list[int] = []
+    for call in calls:
+        if call.parent is None:
+            depths.append(0)
+        else:
+            parent_depth = depths[call.parent] if call.parent < len(depths) else 0
+            depths.append(min(_DEEPEST, parent_depth + 1))
+    return depths
 
 
 def _step_of(call: Call) -> tuple[object, ...]:

@@ -87,7 +87,7 @@ async def test_the_search_box_leads_to_the_run_or_the_runs(web, runs):
     assert (await landing(runs["old"].id)).path == f"/trajectories/{runs['old'].id}"
     assert (await landing(f" {runs['old'].trace_ids[0].upper()} ")).path == f"/trajectories/{runs['old'].id}"
     assert (await landing("u-7")).path == f"/trajectories/{runs['flagged'].id}"
-    assert (await landing("c-1")).raw_path == b"/runs?conversation_id=c-1"
+    assert (await landing("c-1")).raw_path == b"/conversation?id=c-1"
     assert (await landing("late refund")).raw_path == b"/runs?q=late+refund"
     assert "No stored run" in await text_of(web, "/find?id=c-2")
 

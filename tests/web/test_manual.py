@@ -26,7 +26,7 @@ async def test_the_manuals_commands_work_in_order(serve, database, redis_server,
     )
     assert ("Removed stored runs: 1," in said, "Imported reviews: 1," in said) == (True, True)
     assert len((tmp_path / "runs.jsonl").read_text().splitlines()) == 2
-    assert backup.decode((tmp_path / "backup.json").read_text()).runs[0].reviews[0].by == "ana"
+    assert backup.decode((tmp_path / "backup.json").read_text()).runs[0].stored().reviews()[0].by == "ana"
 
 
 def test_the_manual_lists_every_filter():

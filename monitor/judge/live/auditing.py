@@ -38,7 +38,7 @@ class Auditing:
 
     @classmethod
     async def read(cls, database: Database) -> "Auditing":
-        # An import brings audits, and leaves their runs in the pools.
+        # A run whose audit came from a backup is still in its pool, and must not be drawn again.
         audited = {(label.run_id, label.rubric) for label in await Labels(database).all() if label.audit}
         pools = {
             pool: [candidate for candidate in candidates if (candidate.run_id, candidate.rubric) not in audited]
@@ -62,7 +62,7 @@ class Auditing:
 
 
 def _in_order_of_need(pools: dict[Pool, list[Candidate]], counted: dict[Pool, int]) -> list[Pool]:
-    """Audits spread over every version give none a rate, so one is finished at a time, newest versions first."""
+    """Newest versions first, each until it has a corrected rate. Audits spread evenly would give none of them one."""
 
     def first_judged(pool: Pool) -> float:
         return min((candidate.ticket.judged_at for candidate in pools.get(pool, ())), default=0)

@@ -1,6 +1,7 @@
 """Judged runs that wait to be audited: one pool for each rubric, agent and version.
 
-Their runs are pinned. Retention drops clean runs first, and what it left would be no random sample.
+A run's ticket gives it a random rank, and a full pool keeps the runs that rank first. Those runs are pinned: retention
+drops clean runs first, so the runs that it spared would not be a random sample.
 """
 
 from collections import Counter, defaultdict
@@ -22,7 +23,7 @@ from monitor.trajectory import Record, Trajectory
 RESERVATION_SECONDS = 900
 _MOST_IN_A_POOL, _MOST_IN_ALL = 200, 5000
 _MOST_VERSIONS = 8  # Of one agent. Without this, an agent that is deployed hourly would leave each pool a few runs.
-_RUNS_PER_RETENTION_MIB = 5  # About a twentieth of the space.
+_RUNS_PER_RETENTION_MIB = 5  # So the pools take about a twentieth of --retention-mb.
 
 
 class Pool(NamedTuple):
@@ -36,7 +37,8 @@ class Candidate(Record):
     rubric: str
     agent: str
     ticket: Ticket
-    # Marks where a full pool was cut off. A later run that ranks behind it is left out, as its equals were.
+    # The first run that did not fit in a full pool stays as a marker. Later runs that rank behind it are left out too,
+    # even once audits have made room, or recent runs would be over-represented.
     is_end: bool = False
     version: str | UnsetType | None = UNSET  # Unset in the first release's data, until the next trim.
 
@@ -49,15 +51,15 @@ class Audits:
     def __init__(self, database: Database) -> None:
         self._database, self._key, self._runs = database, database.key("audits"), Runs(database)
 
-    def add(self, step: Transaction, run: Trajectory, rubric: str, chance: float, now: float) -> None:
+    def add(self, transaction: Transaction, run: Trajectory, rubric: str, chance: float, now: float) -> None:
         ticket = Ticket.issue(draw(f"audit {run.id} {rubric}"), chance, now)
-        self._put(step, Candidate(run.id, rubric, run.agent, ticket, version=run.version))
-        self._runs.pin(step, run.id, f"audit {rubric}")
+        self._put(transaction, Candidate(run.id, rubric, run.agent, ticket, version=run.version))
+        self._runs.pin(transaction, run.id, f"audit {rubric}")
 
-    def remove(self, step: Transaction, candidate: Candidate) -> None:
-        step.add("HDEL", self._key, candidate.name)
-        step.add("DEL", self._reservation(candidate))
-        self._runs.unpin(step, candidate.run_id, f"audit {candidate.rubric}")
+    def remove(self, transaction: Transaction, candidate: Candidate) -> None:
+        transaction.add("HDEL", self._key, candidate.name)
+        transaction.add("DEL", self._reservation(candidate))
+        self._runs.unpin(transaction, candidate.run_id, f"audit {candidate.rubric}")
 
     async def get(self, run_id: str, rubric: str) -> Candidate | None:
         raw = await self._database.redis.hget(self._key, f"{run_id} {rubric}")
@@ -74,41 +76,42 @@ class Audits:
         return holder in (None, mark)
 
     async def forget(self, run_ids: Iterable[str]) -> None:
-        step, gone = self._database.transaction(), set(run_ids)
+        transaction, gone = self._database.transaction(), set(run_ids)
         for candidate in await self._all():
             if candidate.run_id in gone:
-                self.remove(step, candidate)
-        await step.commit()
+                self.remove(transaction, candidate)
+        await transaction.commit()
 
     async def trim(self, settings: Settings, now: float) -> None:
+        """Drops old versions' pools, expired runs, and the runs past each pool's share of the room."""
         await self._add_missing_versions()
-        step, pools = self._database.transaction(), await self._read()
+        transaction, pools = self._database.transaction(), await self._read()
         for pool in _superseded(pools):
             for candidate in pools.pop(pool):
-                self.remove(step, candidate)
+                self.remove(transaction, candidate)
         room = min(_MOST_IN_ALL, settings.retention_mb * _RUNS_PER_RETENTION_MIB)
         most = min(_MOST_IN_A_POOL, int(room / max(1, len(pools))))
         for candidates in pools.values():
             end = min(most, len(_before_end(candidates)))
             for place, candidate in enumerate(candidates):
                 if place > end or candidate.ticket.judged_at < now - settings.retention_days * 86400:
-                    self.remove(step, candidate)
+                    self.remove(transaction, candidate)
                 elif place == end and not candidate.is_end:
-                    self.remove(step, candidate)
-                    self._put(step, structs.replace(candidate, is_end=True))
-        await step.commit()
+                    self.remove(transaction, candidate)
+                    self._put(transaction, structs.replace(candidate, is_end=True))
+        await transaction.commit()
 
     async def _add_missing_versions(self) -> None:
         if old := [candidate for candidate in await self._all() if candidate.version is UNSET]:
             versions = {run.id: run.version for run in await self._runs.get_many({each.run_id for each in old})}
-            step = self._database.transaction()
+            transaction = self._database.transaction()
             for candidate in old:
-                step.expect("HEXISTS", self._key, candidate.name, reply=1)
-                self._put(step, structs.replace(candidate, version=versions.get(candidate.run_id)))
-            await step.commit()
+                transaction.expect("HEXISTS", self._key, candidate.name, reply=1)
+                self._put(transaction, structs.replace(candidate, version=versions.get(candidate.run_id)))
+            await transaction.commit()
 
-    def _put(self, step: Transaction, candidate: Candidate) -> None:
-        step.add("HSET", self._key, candidate.name, msgspec.json.encode(candidate))
+    def _put(self, transaction: Transaction, candidate: Candidate) -> None:
+        transaction.add("HSET", self._key, candidate.name, msgspec.json.encode(candidate))
 
     def _reservation(self, candidate: Candidate) -> str:
         return self._database.key("audit-reserved", digest(candidate.name))

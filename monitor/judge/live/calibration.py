@@ -1,4 +1,7 @@
-"""Weighted tallies of verdicts, and what they and the audit labels say. Judges are never mixed."""
+"""Pass rates from daily tallies of verdicts, and the judge's agreement with audits.
+
+Every figure is of one rubric version and one model, since a change to either makes another judge.
+"""
 
 import asyncio
 from collections import Counter, defaultdict
@@ -62,9 +65,9 @@ class PassRate(_Question, kw_only=True):
     version: str | None
     judged: int
     labels: int
-    unweighted: float  # Of the judged runs alone, which lean towards trouble.
-    judge: Interval  # Of all traffic, in the judge's eyes.
-    corrected: Interval | None  # Of all traffic, in reviewers' eyes. None with too few audit labels.
+    unweighted: float  # Of the judged runs alone. The sampler favours suspect runs, so this tends to be low.
+    judge: Interval  # Of all traffic, as the judge would grade it.
+    corrected: Interval | None  # Of all traffic, as reviewers would grade it. None with too few audits.
 
     @property
     def best(self) -> Interval:
@@ -98,7 +101,9 @@ class Calibration:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def add(self, step: Transaction, run: Trajectory, verdicts: Sequence[Verdict], chance: float, now: float) -> None:
+    def add(
+        self, transaction: Transaction, run: Trajectory, verdicts: Sequence[Verdict], chance: float, now: float
+    ) -> None:
         """Counts the verdicts of one rubric on a run of the random sample."""
         key, first, environment = self._key(int(now // _DAY)), verdicts[0], run.environment
         for criterion, answer in estimates.with_overall({v.criterion: v.verdict for v in verdicts}).items():
@@ -106,11 +111,11 @@ class Calibration:
                 question = _Question(first.rubric, first.rubric_version, first.model, first.scripted, criterion)
                 subject = question, run.agent, run.version
                 for name, amount in (("runs", 1), ("weight", 1 / chance), ("squares", 1 / chance**2)):
-                    step.add(
+                    transaction.add(
                         "HINCRBYFLOAT", key, msgspec.json.encode(_Field(subject, answer, name, environment)), amount
                     )
-                step.add("HSET", key, msgspec.json.encode(_Field(subject, "", "at", environment)), now)
-        step.add("EXPIRE", key, (WINDOW_DAYS + 1) * _DAY)
+                transaction.add("HSET", key, msgspec.json.encode(_Field(subject, "", "at", environment)), now)
+        transaction.add("EXPIRE", key, (WINDOW_DAYS + 1) * _DAY)
 
     async def trim(self) -> None:
         """Keeps a day's tallies under their cap, by dropping those of the versions with the least traffic."""

@@ -54,8 +54,10 @@ class Label(Record, kw_only=True):
 
     @property
     def key(self) -> _Key:
-        """A label replaces the one with the same key: each person has one, besides their audits."""
-        return self.rubric, (self.audited_at or self.at) if self.audit else None, None if self.audit else self.by
+        """A label replaces the one with the same key. Each audit has its own; a person's other labels share one."""
+        if self.audit:
+            return self.rubric, self.audited_at or self.at, None
+        return self.rubric, None, self.by
 
 
 class Labels:
@@ -76,8 +78,9 @@ class Labels:
         """None if the run is gone. Outside an audit, answering again corrects the same person's earlier answers."""
         _check(rubric, answers, note, complete=audit)
         while stored := await self._runs.read(run_id):
-            step, now, run = self._database.transaction(), await self._database.now(), stored.trajectory()
-            labels = await self._read_for_update(step, run_id)
+            transaction = self._database.transaction()
+            now, run = await self._database.now(), stored.trajectory()
+            labels = await self._read_for_update(transaction, run_id)
             peers = [label for label in labels.values() if label.rubric == rubric.name]
             label = Label(
                 run_id=run_id,
@@ -94,7 +97,7 @@ class Labels:
                 audits = [peer for peer in peers if peer.audit]
                 if resent := [peer for peer in audits if (peer.by, peer.answers, peer.note) == (by, answers, note)]:
                     return resent[0]
-                ticket = None if audits else await self._take_ticket(step, label)
+                ticket = None if audits else await self._take_ticket(transaction, label)
                 label = structs.replace(label, audit=True, ticket=ticket, audited_at=now)
             elif earlier := labels.get(label.key):
                 label = structs.replace(label, answers=earlier.answers | label.answers, note=note or earlier.note)
@@ -102,17 +105,19 @@ class Labels:
                 label = _with_judge(label, [verdict for verdict in run.verdicts if verdict.rubric == rubric.name], now)
             if label.key not in labels and len(labels) >= _MOST_LABELS:
                 raise InputError(f"this run has {_MOST_LABELS} labels, the most that one can have")
-            self._runs.expect_stored(step, run_id, stored)
-            self._write(step, run_id, labels | {label.key: label})
-            if not await step.commit():
+            self._runs.expect_stored(transaction, run_id, stored)
+            self._write(transaction, run_id, labels | {label.key: label})
+            if not await transaction.commit():
                 return label
         return None
 
-    async def add_verdicts(self, step: Transaction, run_id: str, verdicts: Sequence[Verdict], now: float) -> None:
-        """Puts a judge's answers beside the run's labels, if it has any. Breaks the step if those change."""
-        labels, rubric = await self._read_for_update(step, run_id), verdicts[0].rubric
+    async def add_verdicts(
+        self, transaction: Transaction, run_id: str, verdicts: Sequence[Verdict], now: float
+    ) -> None:
+        """Puts a judge's answers beside the run's labels, if any. The transaction fails if those change first."""
+        labels, rubric = await self._read_for_update(transaction, run_id), verdicts[0].rubric
         if judged := {key: _with_judge(each, verdicts, now) for key, each in labels.items() if each.rubric == rubric}:
-            self._write(step, run_id, labels | judged)
+            self._write(transaction, run_id, labels | judged)
 
     async def of(self, run_id: str) -> list[Label]:
         """Oldest first."""
@@ -127,42 +132,44 @@ class Labels:
         """Of two versions of one label, the later stays."""
         for label in labels:
             while True:
-                step = self._database.transaction()
-                present = await self._read_for_update(step, label.run_id)
+                transaction = self._database.transaction()
+                present = await self._read_for_update(transaction, label.run_id)
                 later = max(present.get(label.key, label), label, key=lambda candidate: candidate.at)
-                self._write(step, label.run_id, present | {label.key: later})
-                if not await step.commit():
+                self._write(transaction, label.run_id, present | {label.key: later})
+                if not await transaction.commit():
                     break
 
     async def forget(self, run_ids: Iterable[str]) -> None:
-        step, gone = self._database.transaction(), list(run_ids)
+        transaction, gone = self._database.transaction(), list(run_ids)
         for run_id in gone:
-            step.add("HDEL", self._key, run_id)
-            self._runs.unpin(step, run_id, "label")
-        await step.commit()
+            transaction.add("HDEL", self._key, run_id)
+            self._runs.unpin(transaction, run_id, "label")
+        await transaction.commit()
         await self._audits.forget(gone)
 
-    async def _take_ticket(self, step: Transaction, label: Label) -> Ticket | None:
+    async def _take_ticket(self, transaction: Transaction, label: Label) -> Ticket | None:
         """Takes the label's run out of its pool."""
         if candidate := await self._audits.get(label.run_id, label.rubric):
-            self._audits.remove(step, candidate)
+            self._audits.remove(transaction, candidate)
             return candidate.ticket
         if any(other.audit and other.rubric == label.rubric for other in await self.of(label.run_id)):
-            return None  # A colleague has just taken it. That breaks the step, and this label is tried again.
+            return None  # A colleague has just audited it, so this transaction will fail and be tried again.
         raise InputError(
             f"run {label.run_id} was not drawn for an audit of {label.rubric}, and a chosen run would bias the "
             "estimate. Take the next run to audit, or record this label with audit set to false."
         )
 
-    async def _read_for_update(self, step: Transaction, run_id: str) -> dict[_Key, Label]:
+    async def _read_for_update(self, transaction: Transaction, run_id: str) -> dict[_Key, Label]:
         raw = await self._database.redis.hget(self._key, run_id)
-        step.expect("HGET", self._key, run_id, reply=raw, tag=run_id)
+        transaction.expect("HGET", self._key, run_id, reply=raw, tag=run_id)
         return {label.key: label for label in _decode(raw)}
 
-    def _write(self, step: Transaction, run_id: str, labels: dict[_Key, Label]) -> None:
-        step.add("HSET", self._key, run_id, msgspec.json.encode(sorted(labels.values(), key=lambda label: label.at)))
-        self._runs.pin(step, run_id, "label")
-        self._runs.amend(step, run_id, {LABELLED: b"1"})
+    def _write(self, transaction: Transaction, run_id: str, labels: dict[_Key, Label]) -> None:
+        transaction.add(
+            "HSET", self._key, run_id, msgspec.json.encode(sorted(labels.values(), key=lambda label: label.at))
+        )
+        self._runs.pin(transaction, run_id, "label")
+        self._runs.amend(transaction, run_id, {LABELLED: b"1"})
 
 
 def _decode(raw: bytes | None) -> list[Label]:

@@ -45,7 +45,7 @@ class Resolved(Record):
     message: str
 
 
-class History(Record):
+class Reviews(Record):
     reviews: list[Review]
 
 
@@ -68,11 +68,11 @@ async def review_trajectory(site: Site, who: str, id: str, body: NewReview) -> R
 
 
 @route("GET", "/trajectories/{id}/reviews")
-async def list_reviews(site: Site, id: str) -> History:
+async def list_reviews(site: Site, id: str) -> Reviews:
     """List a run's reviews, oldest first"""
     if (stored := await site.history.read(id)) is None:
         raise no_such_run()
-    return History(stored.reviews())
+    return Reviews(stored.reviews())
 
 
 @route("POST", "/queue/{cause}/resolve")
