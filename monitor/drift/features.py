@@ -14,7 +14,6 @@ Topic = Literal["path", "faults", "arguments", "values", "latency", "tokens"]
 Counts = dict[str, int]  # For each feature, the runs that have it.
 
 RUN = "run\t\t"
-_LONGEST_NAME = 100
 
 
 @dataclass(frozen=True)
@@ -92,11 +91,6 @@ class Feature(NamedTuple):
 
     def fill(self, template: str) -> str:
         return template.format(tool=self.tool, detail=self.detail)
-
-
-def name(text: str) -> str:
-    """A name from a trace, as the detector keeps it."""
-    return text[:_LONGEST_NAME].replace("\t", " ")
 
 
 @lru_cache(maxsize=16384)

@@ -12,7 +12,8 @@ from itertools import accumulate, islice
 from math import inf, log2
 from typing import NamedTuple
 
-from monitor.drift.features import Counts, Feature, name, tested
+from monitor.drift.features import Counts, Feature, tested
+from monitor.names import short_name
 from monitor.trajectory import Trajectory
 
 Histogram = dict[int, int]  # Runs, by bin.
@@ -73,7 +74,7 @@ def of_argument(tool: str, argument: str, value: object, *, nested: bool = False
     elif isinstance(value, int | float):
         return _binned(f"number\t{tool}\t{argument}", abs(value))
     elif isinstance(value, dict) and not nested:
-        fields = ((name(f"{argument}.{key}"), inner) for key, inner in islice(value.items(), _MOST_NESTED))
+        fields = ((short_name(f"{argument}.{key}"), inner) for key, inner in islice(value.items(), _MOST_NESTED))
         return tuple(feature for field in fields for feature in of_argument(tool, *field, nested=True))
     return ()
 

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Sequence
 from itertools import chain, combinations, islice
 
 from monitor.drift import measures
-from monitor.drift.features import RUN, Counts, name, trimmed
+from monitor.drift.features import RUN, Counts, trimmed
+from monitor.names import short_name
 from monitor.rubric import Rubric
 from monitor.trajectory import Call, Record, Trajectory
 
@@ -48,15 +49,19 @@ def observe(run: Trajectory, rubrics: Sequence[Rubric] = ()) -> Observation | No
     features = [RUN, *_CALL_FEATURES[: bisect(_CALL_STEPS, len(run.calls))]]
     places: dict[str, list[int]] = {}
     for place, call in enumerate(run.calls):
-        places.setdefault(name(call.tool), []).append(place)
+        places.setdefault(short_name(call.tool), []).append(place)
     invalid = {finding.call for finding in run.findings if finding.check == "invalid_arguments"}
     for tool, own in islice(places.items(), _MOST_TOOLS):
         features += _of_tool(tool, run.calls, own, invalid=not invalid.isdisjoint(own))
     features += _of_pairs(places)
     features += _of_checks(run, rubrics)
     features += measures.of_run(run)
-    version, model, environment = (name(text) if text else None for text in (run.version, run.model, run.environment))
-    return Observation(run.id, name(run.agent), version, model, (*dict.fromkeys(features),), environment, _words(run))
+    version, model, environment = (
+        short_name(text) if text else None for text in (run.version, run.model, run.environment)
+    )
+    return Observation(
+        run.id, short_name(run.agent), version, model, (*dict.fromkeys(features),), environment, _words(run)
+    )
 
 
 def count(runs: Iterable[Observation]) -> Counts:
@@ -98,8 +103,8 @@ def _of_tool(tool: str, calls: Sequence[Call], places: list[int], *, invalid: bo
     if tool:
         features += measures.of_duration(tool, seconds)
     for argument, value in islice(arguments.items(), _MOST_ARGUMENTS):
-        features.append(f"passed\t{tool}\t{name(argument)}")
-        features += measures.of_argument(tool, name(argument), value)
+        features.append(f"passed\t{tool}\t{short_name(argument)}")
+        features += measures.of_argument(tool, short_name(argument), value)
     return features
 
 
@@ -116,12 +121,12 @@ def _of_pairs(places: dict[str, list[int]]) -> list[str]:
 def _of_checks(run: Trajectory, rubrics: Sequence[Rubric]) -> list[str]:
     """What a comparison of versions needs: the checks that flagged the run, could not tell, or were in force."""
     flagged = dict.fromkeys(finding.check for finding in run.findings if finding.severity == "flag")
-    features = [f"finding\t\t{name(check)}" for check in flagged]
-    features += [f"undecided\t\t{name(item.check)}" for item in run.undecided if item.check not in flagged]
+    features = [f"finding\t\t{short_name(check)}" for check in flagged]
+    features += [f"undecided\t\t{short_name(item.check)}" for item in run.undecided if item.check not in flagged]
     features.append(RULES_KNOWN)
     for rubric in rubrics:
         if rubric.rules and rubric.applies(run):
-            features += [f"rule\t\t{name(rule.name)}" for rule in rubric.rules if rule.severity != "note"]
+            features += [f"rule\t\t{short_name(rule.name)}" for rule in rubric.rules if rule.severity != "note"]
     if any(finding.check == "unknown_tool" for finding in run.findings):
         features.append("unknown\t\t")
     return features

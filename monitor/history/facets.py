@@ -8,8 +8,8 @@ from functools import lru_cache
 from msgspec import structs
 
 from monitor import faults
-from monitor.drift import features
 from monitor.metrics.labels import label
+from monitor.names import short_name
 from monitor.store import runs
 from monitor.store.database import digest
 from monitor.store.runs import Stored
@@ -47,7 +47,7 @@ def facet(kind: str, value: str) -> str:
 
 def spellings(name: str) -> set[str]:
     """A name, and what links carry in its place: metrics and the detector clip it, and replace odd characters."""
-    return {name, label(name), features.name(name), label(features.name(name))}
+    return {name, label(name), short_name(name), label(short_name(name))}
 
 
 @lru_cache(maxsize=4096)

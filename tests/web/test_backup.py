@@ -76,7 +76,7 @@ async def test_a_backup_can_be_imported_into_a_new_data_folder(database, history
 
 async def test_a_backup_can_be_imported_while_serve_uses_its_private_redis(database, history, entered, tmp_path, start):
     (file := tmp_path / "backup.json").write_bytes(backup.encode(await backup.dump(database, history)))
-    running = start(Serve(tmp_path, "--roles", "web", "--data-dir", tmp_path / "data"))
+    running = start(Serve(tmp_path, "--roles", "web", "--retention-days", 60))
     assert toolwatch("import", file, "--data-dir", tmp_path / "data").returncode == 0
     assert {run["id"] for run in running.trajectories()} == {run.id for run in entered}
 

@@ -7,7 +7,6 @@ from monitor.drift.baseline import Baseline
 from monitor.drift.comparison import Comparison, compare
 from monitor.drift.detector import Detector
 from monitor.drift.episode import Acceptance, Announcement, Episode, Readiness, signature
-from monitor.drift.features import name
 from monitor.drift.live.judged import pass_rates
 from monitor.drift.live.ledger import MOST_SUBJECTS, Ledger, read_agent, read_episodes, read_readiness
 from monitor.drift.live.metrics import labels_of
@@ -15,6 +14,7 @@ from monitor.drift.live.queue import DriftQueue
 from monitor.drift.observation import Observation, Subject, observe
 from monitor.drift.state import Agent
 from monitor.errors import InputError, Unavailable
+from monitor.names import short_name
 from monitor.rubric import Rubric
 from monitor.store.database import Database
 from monitor.store.transaction import Transaction
@@ -83,7 +83,7 @@ class DriftStore:
         def wanted(episode: Episode) -> bool:
             own = (episode.agent, episode.version, episode.tool, episode.signal, episode.environment)
             filters = zip((agent, version, tool, signal, environment), own, labels_of(episode), strict=True)
-            return all(not asked or name(asked) in values for asked, *values in filters)
+            return all(not asked or short_name(asked) in values for asked, *values in filters)
 
         shelves = [await read_episodes(self._database, shelf) for shelf in ("open", "ended")[: 1 if open_only else 2]]
         latest = {episode.id: episode for shelf in shelves for episode in shelf}.values()
@@ -122,8 +122,8 @@ class DriftStore:
 
         async def work(ledger: Ledger) -> Announcement:
             announcement = Announcement(
-                agent=name(agent),
-                version=name(version),
+                agent=short_name(agent),
+                version=short_name(version),
                 tools=tuple(map(name, tools)),
                 by=by,
                 why=why,
@@ -149,18 +149,18 @@ class DriftStore:
         """With no `environment`, in the first one that has run both versions. Production comes first."""
         if not baseline or not candidate or baseline == candidate:
             raise InputError("name two different versions: the baseline and the candidate")
-        versions = {name(baseline), name(candidate)}
+        versions = {short_name(baseline), short_name(candidate)}
         if environment:
-            environment = name(environment)
+            environment = short_name(environment)
         else:
-            own = [item for item in await self.baselines() if item.agent == name(agent)]
+            own = [item for item in await self.baselines() if item.agent == short_name(agent)]
             best = max(own, key=lambda item: len(versions & {v or "unknown" for v in item.versions}), default=None)
             environment = best.environment if best else None
-        state = await read_agent(self._database, name(agent), environment)
+        state = await read_agent(self._database, short_name(agent), environment)
         return compare(
-            state or Agent(name(agent), environment=environment),
-            name(baseline),
-            name(candidate),
+            state or Agent(short_name(agent), environment=environment),
+            short_name(baseline),
+            short_name(candidate),
             await pass_rates(self._database, agent, environment, baseline, candidate),
             await self._database.now(),
             tolerance,
@@ -213,7 +213,7 @@ class DriftStore:
         raise Unavailable("overloaded", "the drift detector is working through a backlog; try again")
 
     async def _environments(self, agent: str) -> list[str | None]:
-        return [item.environment for item in await self.baselines() if item.agent == name(agent)]
+        return [item.environment for item in await self.baselines() if item.agent == short_name(agent)]
 
     @staticmethod
     async def _detector(ledger: Ledger, subject: Subject, runs: int = 0) -> Detector:

@@ -8,7 +8,6 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from monitor.drift import features
 from monitor.drift.episode import Episode, Readiness
 from monitor.history import WAITING, Selection, facet, spellings, trends
 from monitor.history.trends import Period, Trend
@@ -16,6 +15,7 @@ from monitor.judge.estimates import OVERALL
 from monitor.judge.live.budget import Budget, BudgetState
 from monitor.judge.live.calibration import Calibration, PassRate
 from monitor.judge.live.jobs import Jobs, QueueState
+from monitor.names import short_name
 from monitor.store.spool import Backlog, Spool
 from monitor.trajectory import Gap, Record, timestamp
 from monitor.web.routing import Router
@@ -88,7 +88,7 @@ async def get_overview(site: Site, query: OverviewQuery) -> Overview:
     drifting, quiet_for = {episode.agent for episode in episodes}, now - max(seen.values(), default=now)
     names = sorted(
         (name for name in seen if query.agent is None or query.agent in spellings(name)),
-        key=lambda name: (features.name(name) not in drifting, name),
+        key=lambda name: (short_name(name) not in drifting, name),
     )
     shown = names[query.offset : query.offset + query.limit]
     period = query.period or ("1h" if quiet_for < 3000 else "24h" if quiet_for < 80_000 else "7d")
@@ -99,7 +99,7 @@ async def get_overview(site: Site, query: OverviewQuery) -> Overview:
 
     async def summarise(agent: str, trend: Trend) -> AgentSummary:
         total, own = sum(trend.buckets, Counter[str]()), Selection((facet("agent", agent),))
-        baseline = baselines.get(features.name(agent))
+        baseline = baselines.get(short_name(agent))
         return AgentSummary(
             agent=agent,
             last_seen=timestamp(seen[agent]),
@@ -107,7 +107,7 @@ async def get_overview(site: Site, query: OverviewQuery) -> Overview:
             trend=[_tally(bucket) for bucket in trend.buckets],
             waiting=await site.history.count(own.within(WAITING)),
             pass_rates=_current([rate for rate in rates if rate.agent == agent], baseline),
-            episodes=[episode for episode in episodes if episode.agent == features.name(agent)],
+            episodes=[episode for episode in episodes if episode.agent == short_name(agent)],
             baseline=baseline,
             gaps=await _gaps(site, own, total),
         )
@@ -143,7 +143,7 @@ def _current(rates: list[PassRate], readiness: Readiness | None) -> list[PassRat
         if rate.criterion == OVERALL:
             latest.setdefault((rate.version or "unknown", rate.rubric), rate)
     ordered = sorted(latest, key=lambda key: (version_order(key[0]), key[1]), reverse=True)
-    return [latest[key] for key in [key for key in ordered if recent and features.name(key[0]) in recent] or ordered]
+    return [latest[key] for key in [key for key in ordered if recent and short_name(key[0]) in recent] or ordered]
 
 
 async def _gaps(site: Site, own: Selection, total: Counter[str]) -> list[CommonGap]:
