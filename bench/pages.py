@@ -152,13 +152,10 @@ def time_pages(web, servers, paths, repeats):
     return slowest
 
 
-async def measure(chosen):
+async def measure(chosen, folder):
     with ExitStack() as stack:
-        folder = Path(chosen.keep or stack.enter_context(tempfile.TemporaryDirectory()))
-        folder.mkdir(exist_ok=True)
         servers, flags = [], ["--roles", "web", "--retention-days", 365]
         if chosen.database == "postgres":
-            folder.chmod(0o755)
             servers.append(PostgresServer(folder=folder / "postgres").start())
             stack.callback(servers[0].stop)
             flags += ["--database-url", servers[0].url]
@@ -188,6 +185,10 @@ if __name__ == "__main__":
     parser.add_argument("--repeats", type=int, default=5, help="requests for each page")
     parser.add_argument("--only", default="", help="time only the pages with this in their address")
     parser.add_argument("--keep", metavar="FOLDER", help="keep the data here, and use it again next time")
-    slowest, size = asyncio.run(measure(parser.parse_args()))
+    chosen = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        (folder := Path(chosen.keep or scratch)).mkdir(exist_ok=True)
+        folder.chmod(0o755)  # Under root, PostgreSQL runs as another user.
+        slowest, size = asyncio.run(measure(chosen, folder))
     if slowest > LIMIT_MS or size > LIMIT_BYTES:
         sys.exit(f"The slowest page took {slowest:.0f} ms of {LIMIT_MS}, and a run {size:.0f} bytes of {LIMIT_BYTES}.")

@@ -124,7 +124,7 @@ class DriftStore:
             announcement = Announcement(
                 agent=short_name(agent),
                 version=short_name(version),
-                tools=tuple(map(name, tools)),
+                tools=tuple(map(short_name, tools)),
                 by=by,
                 why=why,
                 at=timestamp(ledger.now),
