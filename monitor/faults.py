@@ -56,6 +56,12 @@ def causes_of(run: Trajectory) -> list[Cause]:
     return list(dict.fromkeys(causes))
 
 
+def problems_of(run: Trajectory) -> dict[Cause, str]:
+    """The id of the problem that each of a run's faults belongs to."""
+    grouped = {cause_of(run, verdict): verdict.problem for verdict in run.verdicts if verdict.problem}
+    return {cause: grouped.get(cause, cause.problem) for cause in causes_of(run)}
+
+
 def waiting(run: Trajectory) -> list[Cause]:
     """The faults that no one has decided."""
     return [cause for cause in causes_of(run) if cause.id not in run.decisions]

@@ -68,7 +68,7 @@ def facets_of(stored: Stored, run: Trajectory) -> set[str]:
     ids = [("conversation_id", run.conversation_id), ("user_id", run.user_id)]
     ids += [("trace_id", trace_id) for trace_id in run.trace_ids]
     ids += [("attribute", f"{key}={value}") for key, value in run.attributes.items()]
-    ids += [("cause", cause.id) for cause in faults.waiting(run)]
+    ids += _fault_ids(run)
     states = {
         FLAGGED if run.flagged else CLEAN: True,
         LABELLED if runs.LABELLED in stored.fields else UNLABELLED: True,
@@ -99,6 +99,15 @@ def split(text: str) -> set[bytes]:
     text = unicodedata.normalize("NFC", _ACCENTS.sub("", unicodedata.normalize("NFKD", text).casefold()))
     pieces = [run[at : at + size] for run in _UNSPACED.findall(text) for at in range(len(run)) for size in (1, 2)]
     return {word.encode() for word in (*pieces, *_WORD.findall(_UNSPACED.sub(" ", text)))}
+
+
+def _fault_ids(run: Trajectory) -> Iterator[tuple[str, str]]:
+    """A waiting fault is found as a `cause`, by that id or its problem's. Any but a dismissed one is a `problem`."""
+    for cause, problem in faults.problems_of(run).items():
+        if not (review := run.decisions.get(cause.id)):
+            yield from (("cause", cause.id), ("cause", problem))
+        if not review or review.decision != "dismissed":
+            yield "problem", problem
 
 
 def _feedback_names(feedback: Feedback) -> list[str]:

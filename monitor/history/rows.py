@@ -7,12 +7,12 @@ import msgspec
 from msgspec import structs
 from sqlalchemy import BigInteger, ColumnElement, Connection, bindparam, delete, exists, func, insert, select, update
 
-from monitor.faults import causes_of
+from monitor.faults import problems_of
 from monitor.history import compression, trends
 from monitor.history.facets import facets_of, words_of
 from monitor.history.index import Terms, index_for
 from monitor.history.index.terms import hash64
-from monitor.history.tables import bodies, faults, prompts, runs, state
+from monitor.history.tables import bodies, faults, judged, prompts, runs, state
 from monitor.store.runs import Stored
 from monitor.trajectory import Tool, Trajectory
 
@@ -90,31 +90,45 @@ def _with_free_keys(connection: Connection, new: Sequence[Stored]) -> list[Store
 
 def _derive(connection: Connection, changed: Sequence[Stored]) -> dict[int, tuple[bool, int]]:
     """Writes the runs' faults and terms. Returns for each run's key whether it is flagged, and the bytes of these."""
-    terms, fault_rows, derived = {}, [], {}
+    terms, fault_rows, judged_rows, derived = {}, [], [], {}
     for stored in changed:
         run = stored.trajectory()
         terms[stored.at] = Terms.of(facets_of(stored, run), words_of(run))
-        fault_rows += (own := _faults(stored, run))
+        weights = _weights(run)
+        judged_rows += [{"at": stored.at, "rubric": rubric, "weight": weight} for rubric, weight in weights.items()]
+        fault_rows += (own := _faults(stored, run, weights))
         derived[stored.at] = run.flagged, _TERM_COPIES * terms[stored.at].size + _FAULT_BYTES * len(own)
     index_for(connection.dialect.name).add(connection, terms)
-    if fault_rows:
-        connection.execute(insert(faults), fault_rows)
+    for table, added in ((faults, fault_rows), (judged, judged_rows)):
+        if added:
+            connection.execute(insert(table), added)
     return derived
 
 
-def _faults(stored: Stored, run: Trajectory) -> list[dict[str, Any]]:
+def _weights(run: Trajectory) -> dict[str | None, float]:
+    """By rubric. A run that was judged on request is outside the sample, and has none."""
+    decided = {verdict.rubric for verdict in run.verdicts if verdict.verdict in ("pass", "fail")}
+    return {
+        judging.rubric: 1 / judging.chance for judging in run.judging if judging.chance and judging.rubric in decided
+    }
+
+
+def _faults(stored: Stored, run: Trajectory, weights: dict[str | None, float]) -> list[dict[str, Any]]:
     found = []
-    for cause in causes_of(run):
+    for cause, problem in problems_of(run).items():
         names = {name: _text(value) for name, value in (structs.asdict(cause) | {"version": run.version}).items()}
         review = run.decisions.get(cause.id)
         decided = {"decision": review and review.decision, "decided_at": review and review.at}
-        found.append({"at": stored.at, "cause": cause.id, "flagged_at": stored.flagged_at(cause), **names, **decided})
+        share = {"problem": problem, "weight": weights.get(cause.rubric, 0.0) if cause.rubric else 1.0}
+        key = {"at": stored.at, "cause": cause.id}
+        found.append({**key, "flagged_at": stored.flagged_at(cause), **names, **share, **decided})
     return found
 
 
 def _clear_derived(connection: Connection, keys: Sequence[int]) -> None:
     if keys:
-        connection.execute(delete(faults).where(faults.c.at.in_(keys)))
+        for table in (faults, judged):
+            connection.execute(delete(table).where(table.c.at.in_(keys)))
         index_for(connection.dialect.name).remove(connection, keys)
 
 

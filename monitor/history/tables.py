@@ -4,7 +4,7 @@ Times are microseconds. A run's key is `at`, the time at which it was stored, ma
 table and index is the order of lists, and a range of time is a range of keys.
 """
 
-from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, LargeBinary, MetaData, Table, Text, text
+from sqlalchemy import BigInteger, Boolean, Column, Float, Index, Integer, LargeBinary, MetaData, Table, Text, text
 
 metadata = MetaData()
 KEY = BigInteger().with_variant(Integer, "sqlite")  # SQLite orders its rows by a key only if that is spelled INTEGER.
@@ -51,6 +51,8 @@ faults = Table(
     Column("tool", Text),
     Column("rubric", Text),
     Column("criterion", Text),
+    Column("problem", Text, nullable=False),  # As the run has it. Merges are applied when it is read.
+    Column("weight", Float, nullable=False),  # The runs that it stands for: 1 for a check, else as in `judged`.
     Column("flagged_at", BigInteger, nullable=False),
     Column("decision", Text),  # Null while it waits.
     Column("decided_at", Text),  # The `at` of the review that stands.
@@ -62,6 +64,17 @@ faults = Table(
         postgresql_where=text("decision IS NULL"),
     ),
     Index("ix_faults_decided_at", "decided_at"),
+    Index("ix_faults_problem", "problem", "at", "decision"),
+    sqlite_with_rowid=False,
+)
+
+# The judge's sample: a row for each run that was drawn for a rubric, and then passed or failed.
+judged = Table(
+    "judged",
+    metadata,
+    Column("at", BigInteger, primary_key=True),
+    Column("rubric", Text, primary_key=True),
+    Column("weight", Float, nullable=False),  # 1 / the run's chance of being drawn.
     sqlite_with_rowid=False,
 )
 

@@ -10,6 +10,7 @@ from msgspec import Meta, structs
 from monitor.errors import InputError
 from monitor.history import CLEAN, FLAGGED, LABELLED, UNLABELLED, Selection, facet
 from monitor.history.facets import split
+from monitor.judge.live.problems import ProblemStore
 from monitor.store.lookup import LOOKUPS
 from monitor.trajectory import Decision, Record, timestamp
 from monitor.web.site import Site
@@ -47,7 +48,8 @@ class Filter(Record, kw_only=True):
         Decision | None, Meta(description="A run is confirmed once any of its faults is, and dismissed once all are.")
     ] = None
     labelled: Annotated[bool | None, Meta(description="Whether a reviewer has answered a rubric's criteria.")] = None
-    cause: Annotated[str | None, Meta(description="Runs that wait in this group of the queue.")] = None
+    cause: Annotated[str | None, Meta(description="Runs that wait for a decision on this cause or problem.")] = None
+    problem: Annotated[str | None, Meta(description="Runs that have this problem, unless it was dismissed.")] = None
     task: str | None = None
     trace_id: str | None = None
     conversation_id: str | None = None
@@ -70,8 +72,8 @@ async def select(site: Site, query: Filter) -> Selection:
         facets.append(LABELLED if query.labelled else UNLABELLED)
     if query.state:
         facets.append(query.state)
-    if query.cause:
-        facets.append(cause_facet(query.cause))
+    for kind in sorted(given.keys() & {"cause", "problem"}):
+        facets.append(tuple(facet(kind, member) for member in await members(site, given[kind], kind)))
     words: tuple[str, ...] = ()
     if given.keys() & {*LOOKUPS, "attribute", "q"}:  # What is typed here may be stored as a placeholder.
         forms = await site.lookup.forms()
@@ -85,10 +87,11 @@ async def select(site: Site, query: Filter) -> Selection:
     return Selection(tuple(facets), parse_time("since", query.since, now), parse_time("until", query.until, now), words)
 
 
-def cause_facet(cause_id: str) -> str:
-    if not re.fullmatch(r"[0-9a-f]{20}", cause_id):
-        raise InputError("`cause` is not the id of a group. The queue lists them.")
-    return facet("cause", cause_id)
+async def members(site: Site, id: str, parameter: str = "cause") -> list[str]:
+    """A cause's or a problem's id, with those of the problems that were merged with it."""
+    if not re.fullmatch(r"[0-9a-f]{20}", id):
+        raise InputError(f"`{parameter}` is not the id of a group or a problem. The Problems page lists them.")
+    return (await ProblemStore(site.database).read()).members(id)
 
 
 def from_cursor(cursor: str) -> int:

@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 from alembic import op
-from sqlalchemy import BigInteger, Boolean, Column, Integer, LargeBinary, Text
+from sqlalchemy import BigInteger, Boolean, Column, Float, Integer, LargeBinary, Text
 
 revision = "0001"
 down_revision = None
@@ -29,6 +29,8 @@ def upgrade() -> None:
         Column("cause", Text, primary_key=True),
         Column("agent", Text, nullable=False),
         *(Column(name, Text) for name in ("version", "check", "tool", "rubric", "criterion")),
+        Column("problem", Text, nullable=False),
+        Column("weight", Float, nullable=False),
         Column("flagged_at", BigInteger, nullable=False),
         Column("decision", Text),
         Column("decided_at", Text, index=True),
@@ -36,6 +38,14 @@ def upgrade() -> None:
     )
     waiting = sa.text("decision IS NULL")
     op.create_index("ix_faults_waiting", "faults", ["cause", "at"], sqlite_where=waiting, postgresql_where=waiting)
+    op.create_index("ix_faults_problem", "faults", ["problem", "at", "decision"])
+    op.create_table(
+        "judged",
+        Column("at", BigInteger, primary_key=True),
+        Column("rubric", Text, primary_key=True),
+        Column("weight", Float, nullable=False),
+        sqlite_with_rowid=False,
+    )
     op.create_table(
         "agents",
         _key("key"),
