@@ -1,7 +1,11 @@
-"""One file per tracing convention, each turning a span into a neutral step.
+"""One file per tracing convention, each turning a span into a neutral step. A file is one of three kinds:
 
-A convention has `KEYS`, the attributes that mark its spans, and `read(span)`. A framework that only bends a
-convention has `SCOPE`, the start of its instrumentation scope's name (or several), and `refine(step)`.
+- A convention has `KEYS`, the attributes that mark its spans, and `read(span)`.
+- A framework that only bends a convention has `SCOPE`, the start of its instrumentation scope's name (or several),
+  and `refine(step)`.
+- A product whose attribute names are too common to mark anything has `SCOPE` and `read(span)`.
+
+Where one step's facts are spread over several spans or log records, `gather(steps, spans)` collects them afterwards.
 """
 
 from collections.abc import Callable, Iterable, Mapping
@@ -11,17 +15,25 @@ from msgspec import structs
 
 from monitor.dialects import (
     adk,
+    any_agent,
+    claude_code,
+    codex,
     genai,
+    genkit,
     haystack,
     langfuse,
     langsmith,
+    litellm,
     mcp,
     mlflow,
     openai_agents,
     openinference,
     openlit,
     openllmetry,
+    pipecat,
     pydantic_ai,
+    smolagents,
+    spring_ai,
     strands,
     unknown,
     vercel,
@@ -32,14 +44,23 @@ from monitor.span import Span
 
 __all__ = ["ACTIVITY_KEYS", "Reading", "Step", "is_agent_log", "link_keys", "read"]
 
+_Reader = Callable[[Span], Step | None]
+_Gatherer = Callable[[Mapping[str, Step], Mapping[str, Span]], None]
+
 # GenAI is last, since most of the others write some of its attributes too.
-_CONVENTIONS = (openinference, langsmith, langfuse, mlflow, openllmetry, vercel, haystack, mcp, adk, pydantic_ai, genai)
-_FRAMEWORKS = (pydantic_ai, adk, strands, openai_agents, openlit)
+_CONVENTIONS = (
+    *(openinference, langsmith, langfuse, mlflow, litellm, openllmetry, vercel, haystack),
+    *(genkit, spring_ai, codex, mcp, adk, pydantic_ai, genai),
+)
+_FRAMEWORKS = (pydantic_ai, adk, strands, openai_agents, openlit, smolagents, any_agent)
+_PRODUCTS = (claude_code, pipecat)
 
-_READERS: dict[str, Callable[[Span], Step | None]] = {key: each.read for each in _CONVENTIONS for key in each.KEYS}
+_READERS: dict[str, _Reader] = {key: each.read for each in _CONVENTIONS for key in each.KEYS}
+_GATHERERS: dict[_Reader, _Gatherer] = {each.read: each.gather for each in (claude_code, codex, mlflow)}
+_LOGS = frozenset((*genai.MESSAGE_EVENTS, genai.CHOICE, genai.DETAILS, *claude_code.LOGS, *codex.LOGS))
 
-ACTIVITY_KEYS = frozenset((*_READERS, *unknown.KEYS))
-"""A span with any of these attributes is needed whole. Of any other, a link is enough."""
+ACTIVITY_KEYS = frozenset((*_READERS, *claude_code.KEYS, *unknown.KEYS))
+"""A span with any of these attributes is needed whole. Of any other, its ids, times, status and `link_keys` do."""
 
 
 def link_keys(reading: Reading) -> frozenset[str]:
@@ -48,12 +69,20 @@ def link_keys(reading: Reading) -> frozenset[str]:
 
 
 def is_agent_log(event_name: str) -> bool:
-    return event_name in genai.MESSAGE_EVENTS or event_name in (genai.CHOICE, genai.DETAILS)
+    return event_name in _LOGS
 
 
 def read(spans: Iterable[Span], by_id: Mapping[str, Span]) -> dict[str, Step]:
     """The steps that these spans stand for, by span id. `by_id` is their whole trace."""
-    steps = {span.span_id: step for span in spans if (step := _read(span))}
+    steps: dict[str, Step] = {}
+    to_gather: dict[_Gatherer, dict[str, Step]] = {}
+    for span in spans:
+        if found := _read(span):
+            reader, steps[span.span_id] = found
+            if gather := _GATHERERS.get(reader):
+                to_gather.setdefault(gather, {})[span.span_id] = steps[span.span_id]
+    for gather, own_steps in to_gather.items():
+        gather(own_steps, by_id)
     for step in [step for step in steps.values() if step.kind == "agent" and step.span.parent_id not in steps]:
         parent = by_id.get(step.span.parent_id or "")
         if parent and adk.encloses_run(parent, step):
@@ -62,20 +91,27 @@ def read(spans: Iterable[Span], by_id: Mapping[str, Span]) -> dict[str, Step]:
     return steps
 
 
-def _read(span: Span) -> Step | None:
+def _read(span: Span) -> tuple[_Reader, Step] | None:
+    """The span's step, and the reader that made it."""
+    reader, refine = _by_scope(span.scope)
+    if reader:
+        step = reader(span)
+        return (reader, step) if step else None
     attributes = span.attributes
     for key, reader in _READERS.items():
         if key in attributes:
             if step := reader(span):
                 if reader is not genai.read and "gen_ai.input.messages" in attributes:
                     step.fill_from(genai.read_as(step.kind, span))
-                refine = _refiner(span.scope)
-                return refine(step) if refine else step
+                step = refine(step) if refine else step
+                return (reader, step) if step else None
+            # A convention that passes over its own span, such as an embedding's, has the last word on it.
             if "gen_ai.operation.name" not in attributes and key not in pydantic_ai.KEYS:
                 return None
     return None
 
 
 @lru_cache(256)
-def _refiner(scope: str) -> Callable[[Step], Step | None] | None:
-    return next((framework.refine for framework in _FRAMEWORKS if scope.startswith(framework.SCOPE)), None)
+def _by_scope(scope: str) -> tuple[_Reader | None, Callable[[Step], Step | None] | None]:
+    reader = next((product.read for product in _PRODUCTS if scope.startswith(product.SCOPE)), None)
+    return reader, next((framework.refine for framework in _FRAMEWORKS if scope.startswith(framework.SCOPE)), None)

@@ -29,7 +29,7 @@ def in_reply(reply: Reply) -> Approval | None:
 
 def on_span(tool: Step) -> Approval | None:
     stated = tool.span.attributes.get(ATTRIBUTE)
-    return None if stated is None else _decision(stated)
+    return tool.approval if stated is None else _decision(stated)
 
 
 def resumed_with(top: Step) -> list[Approval | None]:

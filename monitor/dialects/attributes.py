@@ -32,12 +32,19 @@ _INSTRUMENTATION_PREFIXES = (
     *("gen_ai.", "llm.", "ai.", "mcp.", "input.", "output.", "tool.", "graph.", "retrieval.", "embedding."),
     *("openinference.", "traceloop.", "langsmith.", "langfuse.", "mlflow.", "logfire.", "openlit.", "toolwatch."),
     *("pydantic_ai.", "haystack.", "smolagents.", "agno.", "crew_", "gcp.vertex.", "openai.", "agent_framework."),
+    *("genkit:", "litellm.", "user_api_key", "spring.ai.", "any_agent.", "codex.", "anthropic.", "interaction."),
+    *("param.", "metrics.ttfb"),  # Pipecat's.
     # What LangChain and LangSmith add to the application's metadata.
     *("lc_", "ls_", "langgraph_", "checkpoint_", "LANGSMITH_", "LANGCHAIN_", "_"),
 )
 _INSTRUMENTATION_KEYS = frozenset(
     {"agent.name", "agent_name", "model_name", "operation.name", "resource.name", "service.instance.id"}
     | {"system_prompt", "final_result", "all_messages_events", "events", "tools", "usage_metadata", "is_langchain_root"}
+    # LiteLLM's, Pipecat's, Claude Code's and Codex's.
+    | {"applied_guardrails", "usage_object", "hidden_params", "requester_metadata", "requester_ip_address"}
+    | {"input", "output", "stream", "tool_count", "conversation.type"}
+    | {"span.type", "terminal.type", "user_prompt", "user_prompt_length", "parent.source", "queued_sends"}
+    | {"turn.id", "submission.id", "busy_ns", "idle_ns"}
     # A run has fields of its own for these.
     | {*_ENVIRONMENT, *USER, *CONVERSATION, *(key.rpartition(".")[2] for key in CONVERSATION)} - {"id"}
 )

@@ -53,6 +53,11 @@ def read(value: Json) -> Listing:
     return Listing(tuple(by_name.values()), open_ended, sum(listing.unreadable for listing in listings))
 
 
+def from_names(value: Json) -> list[Json] | None:
+    """Definitions for a list that has only the tools' names."""
+    return [{"name": name} for name in sequence(loosely(value))] or None
+
+
 def offered_name(called: str, offered: Collection[str]) -> str:
     """The name under which a hosted tool was offered, where its calls have another."""
     if called in offered:

@@ -26,6 +26,14 @@ _CONTENT = {
     "strands": "Keep span events: Strands puts its content there, and a Collector may be dropping them.",
     "autogen": "AutoGen's spans have no content. Instrument its model client too, with "
     f"opentelemetry-instrumentation-genai-openai and {_CAPTURE}=span_only.",
+    "com.anthropic.claude_code": "Claude Code never records the model's input. For the rest, set OTEL_LOGS_EXPORTER="
+    "otlp, OTEL_LOG_USER_PROMPTS=1, OTEL_LOG_TOOL_DETAILS=1 and OTEL_LOG_TOOL_CONTENT=1.",
+    "codex": "Codex never records the model's input or output. For the rest, set exporter and log_user_prompt under "
+    "[otel] in its config.toml.",
+    "org.springframework": "Spring AI puts no messages on spans. For arguments and results, set "
+    "spring.ai.tools.observations.include-content=true.",
+    "pipecat": "Pipecat has no setting for this: a call shows only in the next model call's input.",
+    "litellm": f"Leave turn_off_message_logging off; with LITELLM_OTEL_V2, set {_CAPTURE}=span_only.",
     "com.anthropic.sdk": "The Anthropic SDK's spans have no content. Add openinference-instrumentation-anthropic.",
 }
 _DEFINITIONS = {
@@ -34,6 +42,10 @@ _DEFINITIONS = {
     **dict.fromkeys(
         ("opentelemetry.instrumentation.openai_v2", "opentelemetry.util.genai"),
         f"Use opentelemetry-instrumentation-genai-openai with {_CAPTURE}=span_only; openai-v2 never sends them.",
+    ),
+    **dict.fromkeys(
+        ("com.anthropic.claude_code", "codex", "any_agent", "openinference.instrumentation.claude_agent_sdk"),
+        "This instrumentation has no setting that sends them.",
     ),
     "strands": f"Set {_LATEST},gen_ai_tool_definitions.",
     **{scope: _CONTENT[scope] for scope in ("gcp.vertex.agent", "autogen", "com.anthropic.sdk", "agent_framework")},

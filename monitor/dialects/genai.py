@@ -14,7 +14,7 @@ CHOICE = "gen_ai.choice"
 MESSAGE_EVENTS = {f"gen_ai.{role}.message": role for role in ("system", "user", "assistant", "tool")}
 
 _KINDS: dict[str | None, Kind] = {
-    **dict.fromkeys(("chat", "generate_content", "text_completion"), "model"),
+    **dict.fromkeys(("chat", "generate_content", "text_completion", "call_llm"), "model"),
     "execute_tool": "tool",
     "invoke_agent": "agent",
     "invoke_workflow": "chain",
@@ -53,6 +53,8 @@ def _read_exchange(step: Step, values: Attributes) -> None:
     step.outputs = first(values, "gen_ai.output.messages", "gen_ai.completion")
     step.instructions = first(values, "gen_ai.system_instructions")
     step.offer(first(values, "gen_ai.tool.definitions"))
+    if step.tools is None and step.kind == "model":
+        _offer_indexed(step, values)
     if step.inputs is None:
         step.inputs = _indexed(values, "gen_ai.prompt.", "user") or _logged_inputs(step.span) or None
     if step.outputs is None:
@@ -64,6 +66,15 @@ def _read_exchange(step: Step, values: Attributes) -> None:
     step.input_tokens = count(first(values, "gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens"))
     step.output_tokens = count(first(values, "gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens"))
     step.partial_history = is_response_id(values.get("gen_ai.conversation.id"))
+
+
+def _offer_indexed(step: Step, values: Attributes) -> None:
+    """OpenLLMetry and LiteLLM flatten the definitions, so the limit on attributes may drop some."""
+    fields = ("name", "description", "parameters")
+    if offered := rows(values, "llm.request.functions.", fields) or rows(values, "gen_ai.tool.", fields):
+        step.offer(offered)
+        declared = count(values.get("litellm.request.tools.declared")) or 0
+        step.partial_tools |= bool(step.span.dropped_attributes) or declared > len(offered)
 
 
 def is_response_id(conversation: object) -> bool:

@@ -1,4 +1,4 @@
-"""OpenInference, and what its instrumentors for LangChain, smolagents, LlamaIndex and CrewAI each do differently."""
+"""OpenInference, and what its instrumentors for LangChain, LlamaIndex and CrewAI each do differently."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -42,8 +42,6 @@ def read(span: Span) -> Step | None:
         step = _model(span, given, returned)
     else:
         step = _group(Step(span, kind, inputs=given, outputs=returned), framework)
-    if framework == "smolagents":
-        step.answer_tools = ("final_answer",)
     if framework == "langchain":
         metadata = mapping(loosely(values.get("metadata")))
         if step.kind == "agent" and metadata.get("langgraph_node") == span.name:
@@ -60,7 +58,7 @@ def _tool(span: Span, framework: str, given: Json, returned: Json) -> Step:
     step.call_id = label(first(values, "tool.id", "tool_call.id"))
     step.called_with(given)
     step.returned(returned)
-    if framework in ("smolagents", "llama_index") and "kwargs" in mapping(step.args):
+    if framework == "llama_index" and "kwargs" in mapping(step.args):
         positional = sequence(step.args.get("args"))
         step.args = step.args["kwargs"] or (positional[0] if len(positional) == 1 else None if positional else {})
     if framework == "llama_index" and "raw_output" in mapping(output := step.result):
@@ -163,7 +161,14 @@ def _message(span: Span, at: str) -> dict[str, Any]:
 def _calls_in_prose(content: Json) -> Json:
     """smolagents retells earlier calls as "Calling tools:" and a repr."""
     words = mapping(content[0]).get("text") if sequence(content) else content
-    return loosely(text(words).partition("\n")[2])
+    calls = loosely(text(words).partition("\n")[2])
+    return [call for call in calls if not _is_code_step(call)] if isinstance(calls, list) else calls
+
+
+def _is_code_step(call: Json) -> bool:
+    """A `CodeAgent` retells its own code as a call. The tools that the code called have spans."""
+    function = mapping(mapping(call).get("function"))
+    return function.get("name") == "python_interpreter" and isinstance(function.get("arguments"), str)
 
 
 def _group(step: Step, framework: str) -> Step:
@@ -173,8 +178,6 @@ def _group(step: Step, framework: str) -> Step:
         step.agent = agent_name(named or span.name.removesuffix(".run"))
     elif framework == "langchain":
         step.name = agent_name(span.name)
-    if framework == "smolagents" and step.kind == "agent":
-        step.request = label(mapping(loosely(step.inputs)).get("task"))
     if framework == "crewai" and (tasks := sequence(loosely(values.get("crew_tasks")))):
         step.request = "\n\n".join(filter(None, (label(mapping(task).get("description")) for task in tasks))) or None
     if framework == "llama_index":

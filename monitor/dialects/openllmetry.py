@@ -2,14 +2,14 @@
 
 from monitor.dialects import genai
 from monitor.dialects.step import Kind, Step, agent_name, prefixed, with_langchain_metadata
-from monitor.dialects.values import first, label, loosely, mapping, rows
+from monitor.dialects.values import first, label, loosely, mapping
 from monitor.span import Span
 
 KEYS = ("traceloop.span.kind", "llm.request.type")
 
 _KINDS: dict[str | None, Kind] = {
     **dict.fromkeys(("workflow", "agent"), "agent"),
-    **dict.fromkeys(("chat", "completion"), "model"),
+    **dict.fromkeys(("chat", "completion", "acompletion"), "model"),
     "task": "chain",
     "tool": "tool",
 }
@@ -18,13 +18,14 @@ _KINDS: dict[str | None, Kind] = {
 def read(span: Span) -> Step | None:
     values = span.attributes
     kind = _KINDS.get(label(first(values, "llm.request.type", "traceloop.span.kind")))
+    if kind is None and "gen_ai.completion.0.role" in values:
+        kind = "model"  # A new type of request, which a model answered.
     if kind is None:
         return None
     step = genai.read_as(kind, span)
     name = values.get("traceloop.entity.name")
     given, returned = first(values, "traceloop.entity.input"), first(values, "traceloop.entity.output")
     if kind == "model":
-        step.offer(rows(values, "llm.request.functions.", ("name", "description", "parameters")) or None)
         step.partial_tools |= bool(span.dropped_attributes)
     elif kind == "tool":
         step.name = label(values.get("gen_ai.tool.name")) or label(name) or step.name

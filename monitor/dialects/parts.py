@@ -30,10 +30,10 @@ from monitor.trajectory import Json
 ENCRYPTED = "[encrypted]"  # Stands for text that the model could read and we cannot.
 
 _Part = dict[str, Any]
-_Sort = Literal["text", "request", "provider_call", "reply", "definitions", "summary", "silent", "media"]
+_Category = Literal["text", "request", "provider_call", "reply", "definitions", "summary", "ignored", "media"]
 
 # By a part's type, in snake case. The first that fits is used.
-_SORTS: dict[_Sort, str] = {
+_CATEGORIES: dict[_Category, str] = {
     "text": r"((input|output|incomplete)_)?text|refusal",
     "request": r"function|(function|(custom_|server_|invalid_)?tool)_call|(\w+_)?tool_use|tool_request",
     "provider_call": r"\w+_call|program|mcp_approval_request",
@@ -41,18 +41,20 @@ _SORTS: dict[_Sort, str] = {
     r"|program_output|tool_search_output",
     "definitions": r"mcp_list_tools|mcp_tool_listing|additional_tools|tool_addition",
     "summary": r"compaction",
-    "silent": r"\w*(reasoning|thinking|thought|citation)\w*|cache_point|item_reference|compaction_trigger|fallback"
+    "ignored": r"\w*(reasoning|thinking|thought|citation)\w*|cache_point|item_reference|compaction_trigger|fallback"
     r"|(mcp|tool)_approval_response|tool_approval_request|tool_removal|source|step_start|input_json_delta"
     r"|(server_)?tool_call_chunk|configuration_update|current_time_reminder|container_upload",
     "media": r"((input|output)_)?(image|audio|video|file|document)(_url|_data)?|blob|uri|binary|media|inline_data"
     r"|data|text_plain|search_result|guard_content",
 }
-_IDS = ("call_id", "tool_call_id", "tool_use_id", "toolCallId", "toolUseId", "ref", "id")
+_CALL_IDS = ("call_id", "tool_call_id", "tool_use_id", "toolCallId", "toolUseId", "ref")
+_IDS = (*_CALL_IDS, "id")
 _NAMES = ("name", "toolName", "tool_name")
 _ARGUMENTS = ("arguments", "args", "input")
 _RESULTS = ("response", "result", "content", "output", "server_tool_call_response", "tools")
 _PROVIDER_MARKS = frozenset(("builtin", "providerExecuted", "toolset_name"))
 _HOSTED_TYPES = ("server_tool_use", "server_tool_call", "mcp_tool_use")
+_HOSTED_ARGUMENTS = frozenset(("action", "queries", "code", "server_tool_call", "tool_type"))
 _HOSTED_RESULTS = ("output", "outputs", "results", "result")
 _NOT_ARGUMENTS = frozenset(
     (*_IDS, *_HOSTED_RESULTS, "type", "status", "error", "caller", "created_by", "execution", "index", "signature")
@@ -62,18 +64,20 @@ _NO_CALL_KEYS = frozenset(("role", "index", "id", "thought", "signature", "cache
 
 
 @lru_cache(1024)
-def _sort(kind: str) -> _Sort | None:
+def _category(kind: str) -> _Category | None:
     name = gemini.snake_case(kind)
-    return next((sort for sort, pattern in _SORTS.items() if re.fullmatch(pattern, name)), None)
+    return next((category for category, pattern in _CATEGORIES.items() if re.fullmatch(pattern, name)), None)
 
 
-def _sort_of(kind: Json) -> _Sort | None:
-    return _sort(kind) if type(kind) is str and len(kind) < 80 else None
+def _category_of(kind: Json) -> _Category | None:
+    return _category(kind) if type(kind) is str and len(kind) < 80 else None
 
 
 def is_item(value: _Part) -> bool:
     """Whether this stands in a list of messages by itself, with no role."""
-    return _sort_of(value.get("type")) not in (None, "text", "media")
+    if "type" in value and ("call_id" in value or {"name", "arguments"} <= value.keys()):
+        return True
+    return _category_of(value.get("type")) not in (None, "text", "media")
 
 
 def read(parts: list[Any], role: Role, extras: Extras) -> list[Item]:
@@ -95,9 +99,9 @@ def _part(part: _Part, role: Role, extras: Extras) -> Sequence[Item]:
     kind = part.get("type")
     if kind is None:
         return _untyped(part, role, extras)
-    found = _typed(_sort_of(kind), part, role, extras)
+    found = _typed(_category_of(kind), part, role, extras)
     # What a user or the system sends can answer a call, but never make one.
-    if found is None and (role == "assistant" or first(part, *_IDS[:-1]) or "response" in part):
+    if found is None and (role == "assistant" or first(part, *_CALL_IDS) or "response" in part):
         extras.unread.append(text(kind))
     return found or ()
 
@@ -107,44 +111,52 @@ def _untyped(part: _Part, role: Role, extras: Extras) -> Sequence[Item]:
     if not part.get("text") and (found := gemini.hosted(part)):
         return found
     for key, inner in part.items():
-        if isinstance(inner, dict) and (sort := _sort_of(key)):
-            if sort == "silent":
+        if isinstance(inner, dict) and (category := _category_of(key)):
+            if category == "ignored" and not _is_like_a_call(inner):
                 return _cited(role, inner)
-            if (items := _typed(sort, inner, role, extras, key)) is not None:
+            if (items := _typed(category, inner, role, extras, key)) is not None:
                 return items
             extras.unread.append(key)
             return ()
     if part.get("text") or part.get("content"):
         return () if part.get("thought") else _said(role, part.get("text") or part["content"])
     keys = [key for key, inner in part.items() if inner and key not in _NO_CALL_KEYS]
-    if role == "assistant" and keys and not any(_sort_of(key) in ("silent", "media") for key in keys):
+    if role == "assistant" and keys and not any(_category_of(key) in ("ignored", "media") for key in keys):
         extras.unread.append(text(keys[0]))
     return ()
 
 
-def _typed(sort: _Sort | None, part: _Part, role: Role, extras: Extras, key: str = "") -> Sequence[Item] | None:
+def _typed(category: _Category | None, part: _Part, role: Role, extras: Extras, key: str = "") -> Sequence[Item] | None:
     """None if it cannot be read."""
-    if sort == "text" and (words := part.get("content") or part.get("text") or part.get("refusal")):
+    if category == "text" and (words := part.get("content") or part.get("text") or part.get("refusal")):
         return () if part.get("thought") else _said(role, words)
-    if sort == "request":
+    if category == "request":
         return [asked] if (asked := request(part)) else None
-    if sort == "provider_call":
+    if category == "provider_call":
         return _provider_call(key or part["type"], part)
-    if sort is None or _is_like_a_call(part):
+    if category is None or _is_like_a_call(part) or (category == "reply" and not _is_like_a_result(part)):
         return None
-    if sort in ("reply", "definitions"):
+    if category in ("reply", "definitions"):
         extras.definitions += sequence(part.get("tools")) or filter(None, [part.get("tool")])
-    if sort == "reply":
+    if category == "reply":
         return [reply(part)]
-    if sort == "summary":
+    if category == "summary":
         return [Text("summary", text(first(part, "content", "summary", "text") or ENCRYPTED))]
-    return [Text(role, f"[{key or part['type']}]")] if sort == "media" else ()
+    return [Text(role, f"[{key or part['type']}]")] if category == "media" else ()
 
 
 def _is_like_a_call(part: _Part) -> bool:
-    """Whatever its type says. Some results repeat their call's name and arguments."""
+    """Whether the part has a call's fields, whatever its type says."""
+    if not part.keys().isdisjoint(_HOSTED_ARGUMENTS):
+        return True
     named = "function" in part or (first(part, *_NAMES) and not part.keys().isdisjoint(_ARGUMENTS))
-    return bool(named) and part.keys().isdisjoint((*_RESULTS, "error"))
+    # A result may repeat its call's name and arguments, and then has that call's id.
+    answers = first(part, *_CALL_IDS) and not part.keys().isdisjoint((*_RESULTS, "error"))
+    return bool(named and not answers)
+
+
+def _is_like_a_result(part: _Part) -> bool:
+    return bool(label(first(part, *_IDS))) or not part.keys().isdisjoint((*_RESULTS, "error"))
 
 
 def _said(role: Role, words: Json) -> Sequence[Item]:

@@ -19,7 +19,7 @@ _CHOSEN_BY_THE_APPLICATION = (
 )
 CONVERSATION = (
     *("pydantic_ai.root_conversation_id", "gen_ai.conversation.id", "session.id"),
-    *("gcp.vertex.agent.session_id", "langfuse.session.id"),
+    *("gcp.vertex.agent.session_id", "langfuse.session.id", "conversation.id"),
     *(prefix + name for prefix in _CHOSEN_BY_THE_APPLICATION for name in _THREADS),
 )
 VERSION = ("gen_ai.agent.version",)

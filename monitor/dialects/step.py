@@ -7,7 +7,7 @@ from msgspec import Struct
 from monitor.dialects import definitions, shapes
 from monitor.dialects.values import count, is_cut, label, loosely, mapping, structured, text
 from monitor.span import Span
-from monitor.trajectory import Json, Tool
+from monitor.trajectory import Approval, Json, Tool
 
 # A chain groups other steps: a workflow, a graph or one of its nodes. The outermost one can be a run.
 Kind = Literal["agent", "chain", "model", "tool", "handoff"]
@@ -50,9 +50,11 @@ class Step(Struct, gc=False):
     args: Json = None
     result: Json = None
     schema: Json = None
+    approval: Approval | None = None  # What a person decided about the call, where the framework records it.
     failed: bool = False  # By a mark other than the span's status.
     transport: bool = False  # It carries a call that another span may stand for.
     inner_failed: bool = False  # By the word of a span beneath it, for the same call.
+    outcome_known: bool = True  # False if the span ends well even when its tool fails.
 
     def offer(self, value: Json) -> None:
         if value is None:

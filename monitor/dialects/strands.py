@@ -1,9 +1,8 @@
 """Strands Agents: GenAI spans whose events, on a tool's span, hold its arguments and result."""
 
-from monitor.dialects import genai, shapes
+from monitor.dialects import definitions, genai, shapes
 from monitor.dialects.step import Step
-from monitor.dialects.values import first, label, loosely, sequence
-from monitor.trajectory import Tool
+from monitor.dialects.values import first, loosely
 
 SCOPE = "strands"
 
@@ -20,6 +19,6 @@ def refine(step: Step) -> Step:
         step.schema = loosely(values.get("gen_ai.tool.json_schema"))
     elif step.kind == "agent":
         step.instructions = step.instructions or first(values, "system_prompt")
-        if step.tools is None and (names := sequence(loosely(values.get("gen_ai.agent.tools")))):
-            step.tools = tuple(Tool(name=name) for name in map(label, names) if name)
+        if step.tools is None:
+            step.offer(definitions.from_names(values.get("gen_ai.agent.tools")))
     return step

@@ -126,6 +126,8 @@ def label(value: Json) -> str | None:
 def count(value: Json) -> int | None:
     if isinstance(value, str) and value.isdecimal() and len(value) < 13:
         return int(value)
+    if type(value) is float and value.is_integer():
+        value = int(value)
     return value if type(value) is int and 0 <= value < 10**12 else None
 
 

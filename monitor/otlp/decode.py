@@ -72,8 +72,9 @@ def log_record(message: logs_pb2.LogRecord) -> LogRecord:
 
 
 def event_name(message: logs_pb2.LogRecord) -> str:
-    older = (pair.value.string_value for pair in message.attributes if pair.key == "event.name")
-    return message.event_name or next(older, "")
+    """The attribute wins, since Rust's `tracing` fills the field with a file name and a line number."""
+    named = (pair.value.string_value for pair in message.attributes if pair.key == "event.name")
+    return next(named, "") or message.event_name
 
 
 def attributes(pairs: Iterable[KeyValue]) -> Attributes:

@@ -223,7 +223,9 @@ def _call(draft: Draft, parent: int | None, others_traced: bool, reading: Readin
         or reading.reports_failure(result)
     ):
         status = "error"
-    elif ran or (reply and (reply.failed is False or (result is not None and not others_traced))):
+    elif (ran and ran.outcome_known) or (
+        reply and (reply.failed is False or (result is not None and not others_traced))
+    ):
         status = "ok"
     else:
         # Where other calls have spans, one without was probably refused; the reply is only prose about that.

@@ -7,31 +7,35 @@ import sys
 
 import pytest
 from msgspec import structs
-from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from monitor import dialects, files
 from monitor.dialects.attributes import may_be_own
-from monitor.otlp import decode, wire
 from monitor.rebuild import rebuild_all
 from monitor.scoring import score
 from monitor.span import LogRecord, Span
+from tests.support import recordings
 from tests.support.spans import MS, PLAIN, cut_to, moved
+
+TOOLWATCH = shlex.join([sys.executable, "-m", "monitor"])
 
 
 @pytest.fixture(scope="module")
 def captures(shared):
-    def records(path):
-        kind = ExportLogsServiceRequest if ".logs." in path.name else ExportTraceServiceRequest
-        return decode.records(
-            (wire.from_json if path.suffix == ".json" else wire.from_protobuf)(path.read_bytes(), kind)
-        )
+    return recordings.captures(shared)
 
-    folders = sorted(path.parent for path in (shared / "captures").glob("*/*/expected.json"))
-    assert folders
-    return {
-        folder: [record for body in sorted(folder.glob("[0-9]*")) for record in records(body)] for folder in folders
-    }
+
+@pytest.fixture(scope="module", params=["captures", "recordings"])
+def traces(request):
+    return request.getfixturevalue("captures") if request.param == "captures" else recordings.recordings()
+
+
+def test_every_case_from_a_bug_report_is_read_right(shared):
+    cases = shared / "cases" / "reading"
+    command = [sys.executable, shared / "tools" / "score-cases", cases, "--command", TOOLWATCH]
+    done = subprocess.run(command, capture_output=True, text=True)
+
+    total = len(list(cases.glob("*/expected.json")))
+    assert (done.returncode, done.stdout) == (0, f"{total}/{total} cases right\n"), done.stderr
 
 
 def test_every_capture_has_the_right_calls_content_and_findings(shared, tmp_path):
@@ -42,8 +46,7 @@ def test_every_capture_has_the_right_calls_content_and_findings(shared, tmp_path
         link.parent.mkdir(exist_ok=True)
         link.symlink_to(folder)
     command = [sys.executable, shared / "tools" / "score-captures", tmp_path, "--verbose"]
-    toolwatch = shlex.join([sys.executable, "-m", "monitor"])
-    done = subprocess.run([*command, "--command", toolwatch], capture_output=True, text=True)
+    done = subprocess.run([*command, "--command", TOOLWATCH], capture_output=True, text=True)
 
     right = f"{len(folders)}/{len(folders)}"
     assert done.stdout == f"calls {right}, content {right}, findings {right}\n", done.stderr
@@ -59,8 +62,8 @@ def as_received(record):
     return structs.replace(record, attributes=kept, dropped_attributes=0, events=(), scope="", resource={})
 
 
-def test_links_give_the_same_trajectories_as_whole_spans(captures):
-    for folder, records in captures.items():
+def test_links_give_the_same_trajectories_as_whole_spans(traces):
+    for folder, records in traces.items():
         assert rebuild_all(filter(None, map(as_received, records)), PLAIN) == rebuild_all(records, PLAIN), folder
 
 
@@ -70,9 +73,9 @@ def test_no_instrumentations_attribute_is_taken_for_the_applications(captures):
     assert {run.environment for run in runs} == {None, "default"}  # OpenLIT's.
 
 
-def test_order_and_repeats_change_nothing(captures):
+def test_order_and_repeats_change_nothing(traces):
     shuffle = random.Random(0).shuffle
-    for folder, records in captures.items():
+    for folder, records in traces.items():
         mixed = records * 2
         shuffle(mixed)
         assert rebuild_all(mixed, PLAIN) == rebuild_all(records, PLAIN), folder
@@ -92,7 +95,7 @@ def test_a_length_limit_never_flags_a_run_or_silently_hides_a_call(captures, lim
             assert calls_left == calls or (calls_left < calls and any(run.hides_calls for run in cut)), folder
 
 
-def test_moving_any_spans_clock_gives_the_same_calls_or_a_new_gap(captures):
+def test_moving_any_spans_clock_gives_the_same_calls_or_a_new_gap(traces):
     def calls(runs):
         return sorted(repr((call.tool, call.args)) for run in runs for call in run.calls)
 
@@ -100,7 +103,7 @@ def test_moving_any_spans_clock_gives_the_same_calls_or_a_new_gap(captures):
         return {gap.kind for run in runs for gap in run.gaps}
 
     chance = random.Random(0)
-    for folder, records in captures.items():
+    for folder, records in traces.items():
         whole = rebuild_all(records, PLAIN)
         for at, span in enumerate(records):
             if isinstance(span, Span):

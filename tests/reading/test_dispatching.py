@@ -95,8 +95,8 @@ def test_the_python_api_matches_references_by_the_inner_tool(tmp_path):
 def test_drift_sees_a_change_of_inner_tool(tmp_path):
     path = run_file(tmp_path, ["find"] * 600 + ["refund"] * 200)
 
-    assert "refund" not in toolwatch("drift", path).stdout
-    assert "refund" in toolwatch("drift", path, "--dispatch-tool", SETTING).stdout
+    assert "calls refund" not in toolwatch("drift", path).stdout
+    assert "calls refund" in toolwatch("drift", path, "--dispatch-tool", SETTING).stdout
 
 
 def test_rules_metrics_and_filters_of_a_server_use_the_inner_tool(serve, tmp_path):
