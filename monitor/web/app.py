@@ -17,15 +17,16 @@ from monitor.history import History
 from monitor.runtime.rubrics import LiveRubrics
 from monitor.settings import Settings
 from monitor.store.database import Database, outages
-from monitor.web import api, audit_pages, conversation_pages, pages, rubric_pages, sign_in
+from monitor.web import api, audit_pages, conversation_pages, pages, rubric_pages, run_pages, sign_in
 from monitor.web.access import Access, refuse_cross_site_write
-from monitor.web.openapi import Problem, describe
+from monitor.web.openapi import ErrorBody, describe
 from monitor.web.render import STATIC, page, url
 from monitor.web.routing import API, json_response
 from monitor.web.site import Site
 
 PAGES = (
     pages.route,
+    run_pages.route,
     audit_pages.route,
     conversation_pages.route,
     rubric_pages.route,
@@ -95,10 +96,10 @@ async def _refuse(request: Request, error: Exception) -> Response:
     path, query = request.scope["path"], request.scope["query_string"].decode("latin-1")
     # A person who follows a link to an export or a record gets a page, too.
     if path.startswith("/api/") and "text/html" not in request.headers.get("accept", ""):
-        response = json_response(Problem(message), status)
+        response = json_response(ErrorBody(message), status)
     elif status == 401:
         return RedirectResponse(url(sign_in.SIGN_IN, then=f"{url(path)}?{query}".removesuffix("?")), 303)
     else:
-        response = page(request, "problem", status, code=status, message=message)
+        response = page(request, "error", status, code=status, message=message)
     response.headers.update(headers)
     return response

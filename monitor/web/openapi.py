@@ -14,11 +14,11 @@ from monitor.web.routing import Endpoint, Router
 
 _ERRORS = {
     "4XX": "The request is wrong, or not allowed.",
-    "503": "Redis does not answer. The same request may succeed later.",
+    "503": "Redis or the database does not answer. The same request may succeed later.",
 }
 
 
-class Problem(Record):
+class ErrorBody(Record):
     """Why a request failed."""
 
     error: str
@@ -26,7 +26,7 @@ class Problem(Record):
 
 def describe(routers: Sequence[Router]) -> dict[str, Any]:
     endpoints = [(router.name, endpoint) for router in routers for endpoint in router.endpoints]
-    kinds: list[Any] = [Problem]
+    kinds: list[Any] = [ErrorBody]
     for _, endpoint in endpoints:
         kinds += [item.type for item in _query_fields(endpoint)]
         kinds += [kind for name in ("body", "return") if (kind := endpoint.types.get(name, Response)) is not Response]
@@ -64,7 +64,7 @@ def _operation(endpoint: Endpoint, schema_of: dict[Any, Any]) -> dict[str, Any]:
         for item in _query_fields(endpoint)
     ]
     responses = {"200": {"description": "Done.", "content": content(endpoint.types["return"])}}
-    responses |= {status: {"description": about, "content": content(Problem)} for status, about in _ERRORS.items()}
+    responses |= {status: {"description": about, "content": content(ErrorBody)} for status, about in _ERRORS.items()}
     operation = {"operationId": endpoint.handler.__name__, "summary": summary, "description": description}
     body = {"requestBody": {"content": content(endpoint.types["body"])}} if "body" in endpoint.types else {}
     return operation | body | {"parameters": parameters, "responses": responses}

@@ -13,7 +13,7 @@ async def test_the_openapi_description_is_valid_and_the_answers_keep_to_it(web, 
     description = (await web.get("/api/v1/openapi.json")).json()
     validate(description)
     (group, _) = (await web.get("/api/v1/queue")).json()["groups"]
-    other = (await store(database, make_run()))[0]
+    (other,) = await store(database, make_run(flags=["policy-first"]))
     decided = (await web.post(f"/api/v1/trajectories/{other.id}/reviews", json={"decision": "confirmed"})).json()
     queries = {"compare_versions": {"agent": "support", "baseline": "1.0", "candidate": "1.1"}}
     bodies = {
@@ -21,6 +21,8 @@ async def test_the_openapi_description_is_valid_and_the_answers_keep_to_it(web, 
         "review_trajectory": {"note": "Odd."},
         "label_trajectory": {"rubric": "refunds", "answers": {"on-task": "pass"}},
         "announce_change": {"agent": "support", "version": "1.1", "why": "New prompt."},
+        "post_feedback": {"name": "thumbs", "value": True, "run_id": run.id},
+        "preview_rubric": {"rubric": "{name: draft, rules: [{name: first, call: refund, requires: check}]}"},
         "accept_episode": {"why": "Fine."},
     }
     for template, operations in description["paths"].items():

@@ -73,7 +73,7 @@ async def test_a_name_that_its_label_cannot_spell_is_still_found_by_that_label(w
     )
     await give_verdict(database, wanted, "fail")
     labels = dict.fromkeys(("agent", "version", "tool", "task"), label(odd))
-    of_drift = dict(zip(("agent", "version", "tool", "signal"), labels_of(episode), strict=True))
+    of_drift = dict(zip(("agent", "version", "tool", "signal", "environment"), labels_of(episode), strict=True))
     for link in LINKS:
         path = link.partition("?")[0]
         page, _ = await follow(web, link, **of_drift if path == "/drift" else labels)
