@@ -1,18 +1,26 @@
 """An agent that gives its model only the current turn, through the receiver, Redis and the evaluator."""
 
+import gzip
+import json
 import os
 import time
+from collections import Counter
 
 import pytest
+from msgspec.structs import replace
 
-from monitor.rebuild import memory
+import monitor
+from monitor.dialects import Reading
+from monitor.otlp import decode
+from monitor.rebuild import memory, rebuild_all
 from monitor.roles.assessor import Assessor
 from monitor.settings import Settings
 from monitor.store import memories
 from monitor.store.memories import Memories
+from monitor.trajectory import timestamp
 from tests.support import traces
 from tests.support.pipeline import Pipeline
-from tests.support.processes import toolwatch
+from tests.support.processes import ROOT, toolwatch
 
 RUBRIC = """
 name: shop
@@ -21,6 +29,7 @@ rules:
   - {name: one-refund, call: issue_refund, at_most: 1, per: conversation}
 """
 ANA = "ana@example.com"
+AIRLINE_NOW = 1_715_803_200  # The time that the airline's policy states.
 CHECK, REFUND = ("check_order", {"customer": ANA}, "paid"), ("issue_refund", {"customer": ANA}, "refunded")
 
 
@@ -168,3 +177,64 @@ async def test_forget_removes_the_memory_even_if_its_runs_are_gone(
     assert done.returncode == 0, done.stderr
     [left] = await database.redis.hvals(database.key("conversation-memory"))
     assert memories.decode(left)[0].conversation_id == "other"
+
+
+def traced(run):
+    """A recorded chat as one trace for each of the user's turns, whose history has only that turn."""
+    system, *messages = run["messages"]
+    starts = [at for at, message in enumerate(messages) if message["role"] == "user"]
+    own = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": "airline", "gen_ai.conversation.id": run["id"]}
+    for start, end in zip([0, *starts[1:]], [*starts[1:], len(messages)], strict=True):
+        root = traces.span("invoke_agent", own, start=(AIRLINE_NOW + start) * 10**9, seconds=end - start - 0.5)
+        spans, waiting = [root], []
+        for at in range(start, end):
+            message, values = messages[at], None
+            if message["role"] == "assistant":
+                history = [system, *messages[start:at]]
+                values = {"gen_ai.operation.name": "chat", "gen_ai.input.messages": history}
+                values |= {"gen_ai.output.messages": [message]}
+                waiting = list(message.get("tool_calls") or ())
+            elif message["role"] == "tool":
+                call = waiting.pop(0)
+                values = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": call["function"]["name"]}
+                values |= {"gen_ai.tool.call.id": call["id"], "gen_ai.tool.call.result": message["content"]}
+                values |= {"gen_ai.tool.call.arguments": call["function"]["arguments"]}
+            if values:
+                error = message["content"] if message.get("is_error") else None
+                spans.append(
+                    traces.span(
+                        "step",
+                        values,
+                        parent=root,
+                        start=root.start_time_unix_nano + (at - start + 1) * 10**8,
+                        seconds=0.05,
+                        error=error,
+                    )
+                )
+        yield spans
+
+
+async def test_airline_runs_give_the_same_rule_findings_in_trimmed_turns_as_whole(shared, database):
+    paths = [shared / "runs" / f"{source}.jsonl.gz" for source in ("tau-bench", "tau2-bench")]
+    recorded = [json.loads(line) for path in paths for line in gzip.decompress(path.read_bytes()).splitlines()]
+    rubric = ROOT / "rubrics" / "airline.yaml"
+
+    def rule_findings(runs):
+        return Counter(
+            (run.conversation_id or run.id, finding.check, json.dumps(run.calls[finding.call].args, sort_keys=True))
+            for run in runs
+            for finding in run.findings
+            if finding.check not in (*monitor.scoring.CHECKS, "reference")
+        )
+
+    # Some rules read the date, which a trace has and these recordings lack.
+    dated = [replace(run, started=timestamp(AIRLINE_NOW)) for run in monitor.load(*paths)]
+    whole = rule_findings(monitor.evaluate(dated, rubrics=rubric).trajectories)
+    requests = [traces.request([span for turn in traced(run) for span in turn]) for run in recorded]
+    from_files = rebuild_all((span for request in requests for span in decode.records(request)), Reading())
+    pipeline = Pipeline(database, rubrics=rubric)
+    await pipeline.send(*requests)
+
+    assert whole.total() > 50
+    assert rule_findings(monitor.evaluate(from_files, rubrics=rubric).trajectories) == whole
+    assert rule_findings(await pipeline.drain()) == whole
