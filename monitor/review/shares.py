@@ -1,9 +1,9 @@
 """Estimates the share of all traffic that has a problem, from checks that see every run and a judge that sees few."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 from monitor.judge.estimates import Interval, Tally, judged_rate
 
@@ -18,50 +18,58 @@ class Cell(NamedTuple):
     tally: Tally
 
 
-def share(hits: Sequence[Cell], traffic: Sequence[Cell], agent: str, rubrics: Iterable[str | None]) -> Interval | None:
-    """`hits` are the problem's runs, each once. `traffic` has every run under None, and the judged under each rubric.
+class Traffic:
+    """What a share is taken of: all runs, in cells with no rubric, and the judge's sample of them."""
 
-    For each of `rubrics`, the rate is the weight of its hits over the weight of all that it judged. That rate is then
-    taken to hold for every run of the versions that it judged:
+    def __init__(self, cells: Iterable[Cell]) -> None:
+        self.runs = 0
+        self._seen = defaultdict[tuple[str, str | None], Tally](Tally)  # By agent and rubric, as are the versions.
+        self._versions = defaultdict[tuple[str, str | None], set[str | None]](set)
+        self._version_runs = defaultdict[tuple[str, str | None], float](float)
+        for cell in cells:
+            _add(self._seen[cell.agent, cell.rubric], cell.tally)
+            self._versions[cell.agent, cell.rubric].add(cell.version)
+            if cell.rubric is None:
+                self._version_runs[cell.agent, cell.version] += cell.tally.runs
+                self.runs += int(cell.tally.runs)
 
-        share = sum of (rate * runs of those versions) / all runs
+    def share(self, hits: Sequence[Cell], agent: str, rubrics: Iterable[str | None]) -> Interval | None:
+        """None if nothing looked for the problem. A run that a check caught must not be among the judge's `hits`.
 
-    Where a merged problem has several such parts, their margins add in quadrature. None if nothing was looked at.
-    """
-    total = _sum(cell for cell in traffic if cell.rubric is None).runs
-    own = [cell for cell in traffic if cell.agent == agent]
-    parts = []
-    for rubric in set(rubrics):
-        if seen := [cell for cell in own if cell.rubric == rubric]:
-            versions = {cell.version for cell in seen}
-            covered = _sum(cell for cell in own if cell.rubric is None and cell.version in versions).runs
-            found = _sum(cell for cell in hits if cell.rubric == rubric)
-            parts.append((judged_rate(found, _without(_sum(seen), found)), covered / total))
-    if not parts:
-        return None
-    rate = min(1, sum(part.rate * scale for part, scale in parts))
-    below = math.hypot(*((part.rate - part.low) * scale for part, scale in parts))
-    above = math.hypot(*((part.high - part.rate) * scale for part, scale in parts))
-    return Interval(rate, max(0, rate - below), min(1, rate + above))
+            share = the checks' part + the largest of the rubrics' parts
+
+        Two rubrics that find the same problem estimate the same runs, so their parts are not added.
+        """
+        parts = {rubric: part for rubric in rubrics if (part := self._part(hits, agent, rubric))}
+        checked, judged = parts.pop(None, None), max(parts.values(), key=lambda part: part.rate, default=None)
+        if not (checked and judged):
+            return checked or judged
+        sums = checked.rate + judged.rate, checked.low + judged.low, checked.high + judged.high
+        return Interval(*(min(1, each) for each in sums))
+
+    def _part(self, hits: Sequence[Cell], agent: str, rubric: str | None) -> Interval | None:
+        """part = (weight of the hits / weight of all that was looked at) * (runs of those versions / all runs)"""
+        if not (seen := self._seen.get((agent, rubric))) or not self.runs:
+            return None
+        found = Tally()
+        for cell in hits:
+            if cell.rubric == rubric:
+                _add(found, cell.tally)
+        others = Tally(seen.runs - found.runs, max(0, seen.weight - found.weight), max(0, seen.squares - found.squares))
+        scale = sum(self._version_runs[agent, version] for version in self._versions[agent, rubric]) / self.runs
+        rate = judged_rate(found, others)
+        return Interval(rate.rate * scale, rate.low * scale, rate.high * scale)
 
 
-def split(cells: Iterable[Cell], field: str) -> defaultdict[object, list[Cell]]:
-    found = defaultdict(list)
+def split(cells: Iterable[Cell], *fields: str) -> defaultdict[Any, list[Cell]]:
+    """By the value of one field, or by a tuple of several."""
+    found, key = defaultdict(list), attrgetter(*fields)
     for cell in cells:
-        found[getattr(cell, field)].append(cell)
+        found[key(cell)].append(cell)
     return found
 
 
-def _sum(cells: Iterable[Cell]) -> Tally:
-    total = Tally()
-    for cell in cells:
-        total.runs += cell.tally.runs
-        total.weight += cell.tally.weight
-        total.squares += cell.tally.squares
-    return total
-
-
-def _without(whole: Tally, part: Tally) -> Tally:
-    return Tally(
-        max(0, whole.runs - part.runs), max(0, whole.weight - part.weight), max(0, whole.squares - part.squares)
-    )
+def _add(total: Tally, more: Tally) -> None:
+    total.runs += more.runs
+    total.weight += more.weight
+    total.squares += more.squares

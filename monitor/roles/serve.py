@@ -85,11 +85,13 @@ def _central_roles(settings: Settings, database: Database, scripted_judge: bool)
         from monitor.feedback.delivery import Delivery
         from monitor.history import History
         from monitor.history import loop as history_loop
+        from monitor.review import reopened
 
         web.check_access(settings)
         history = History(settings, database)
         pages = web.create_app(settings, database, history, rubrics)
         jobs.append(partial(history_loop.run, history))
+        jobs.append(partial(repeat, "problems", partial(reopened.publish, settings, database, history), pause=10))
         jobs.append(partial(repeat, "feedback", Delivery(settings, database, history, rubrics).deliver_due, pause=0.5))
     if "evaluate" in settings.roles:
         from monitor.roles import evaluate

@@ -3,17 +3,13 @@
 from collections.abc import Sequence
 from itertools import product
 
-from msgspec import structs
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
 from monitor.drift.episode import Episode
-from monitor.history import facet, spellings
-from monitor.trajectory import Trajectory, timestamp
-from monitor.web.api import drift, overview, review, runs
-from monitor.web.filter_form import suggest_names, without_overflow
-from monitor.web.filters import Filter, select
-from monitor.web.listing import list_runs
+from monitor.trajectory import Trajectory
+from monitor.web.api import drift, overview
+from monitor.web.filter_form import without_overflow
 from monitor.web.render import page, url
 from monitor.web.routing import Router
 from monitor.web.site import Site
@@ -27,26 +23,6 @@ async def overview_page(site: Site, request: Request, query: overview.OverviewQu
     endpoint = f"{'https' if site.settings.tls_cert else 'http'}://{request.url.hostname}:{site.settings.http_port}"
     needs_token = bool(site.settings.otlp_token)
     return page(request, "overview", overview=found, query=query, endpoint=endpoint, needs_token=needs_token)
-
-
-@route("GET", "/queue")
-async def queue_page(site: Site, request: Request, query: review.QueueQuery) -> Response:
-    queue = await review.get_queue(site, query := await without_overflow(site, query))
-    suggestions = await suggest_names(site, {group.cause.tool for group in queue.groups})
-    return page(request, "queue", queue=queue, given=query.given(), suggestions=suggestions)
-
-
-@route("GET", "/queue/{cause}")
-async def group_page(site: Site, request: Request, cause: str, query: runs.ListQuery) -> Response:
-    now, query = timestamp(await site.database.now()), structs.replace(query, cause=cause)
-    filters = {name: getattr(query, name) for name in query.given()}
-    found = await list_runs(site, await select(site, query), query.limit, query.cursor)
-    queue = await review.get_queue(site, review.QueueQuery(**filters))
-    if not queue.groups:
-        return RedirectResponse(url("/queue", query.given(), cause=None), 303)
-    group, given = queue.groups[0], query.given()
-    versions = {} if query.version else await _by_version(site, query, group.cause.agent)
-    return page(request, "group", found=found, given=given, group=group, versions=versions, now=now)
 
 
 @route("GET", "/drift")
@@ -71,16 +47,6 @@ async def episode_page(site: Site, request: Request, id: str) -> Response:
         query = drift.CompareQuery(agent=episode.agent, baseline=earlier, candidate=version)
         comparison = await drift.compare_versions(site, query)
     return page(request, "episode", episode=episode, before=before, after=after, comparison=comparison)
-
-
-async def _by_version(site: Site, query: Filter, agent: str) -> dict[str, int]:
-    baselines = (await drift.list_baselines(site)).baselines
-    versions = [
-        version or "unknown" for each in baselines if each.agent in spellings(agent) for version in each.versions
-    ]
-    selection = await select(site, query)
-    counts = [await site.history.count(selection.within(facet("version", version))) for version in versions]
-    return {version: count for version, count in zip(versions, counts, strict=True) if count}
 
 
 def _likeness(pair: Sequence[Trajectory], changed_tool: str) -> float:

@@ -3,9 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import get_args
 
-from prometheus_client import REGISTRY, Counter, Gauge, Histogram
-from prometheus_client.core import GaugeMetricFamily
-from prometheus_client.registry import Collector
+from prometheus_client import Counter, Gauge, Histogram
 
 from monitor.judge.errors import PROVIDER_ERRORS, REQUEST_ERRORS
 from monitor.judge.live.budget import BudgetState
@@ -13,6 +11,7 @@ from monitor.judge.live.calibration import Report
 from monitor.judge.live.jobs import QueueState
 from monitor.judge.model import Usage
 from monitor.metrics.labels import LABELS, label
+from monitor.metrics.snapshot import Snapshot, family
 from monitor.rubric import Rubric
 from monitor.trajectory import Answer, Trajectory, Verdict
 
@@ -55,18 +54,7 @@ for _outcome in ("grouped", "ungrouped"):
     GROUPING.labels(_outcome)
 
 
-class _Snapshot(Collector):
-    """Gauges that are replaced all at once, so that no scrape sees half of them or a stale one."""
-
-    def __init__(self) -> None:
-        self.families: list[GaugeMetricFamily] = []
-        REGISTRY.register(self)
-
-    def collect(self) -> list[GaugeMetricFamily]:
-        return self.families
-
-
-_INFO, _CALIBRATION = _Snapshot(), _Snapshot()
+_INFO, _CALIBRATION = Snapshot(), Snapshot()
 
 
 def prepare(agent: str, version: str | None, rubric: Rubric) -> None:
@@ -106,7 +94,7 @@ def show_load(queue: QueueState, budget: BudgetState) -> None:
 
 def show_judges(rubrics: Iterable[Rubric], model_of: Callable[[Rubric], str], *, scripted: bool) -> None:
     judges = {(r.name, r.version, model_of(r), str(scripted).lower()): 1.0 for r in rubrics if r.criteria}
-    _INFO.families = [_family("judge_info", "The judges in use.", [*_OF_QUESTION[:3], "scripted"], judges.items())]
+    _INFO.families = [family("judge_info", "The judges in use.", [*_OF_QUESTION[:3], "scripted"], judges.items())]
 
 
 def show_calibration(report: Report) -> None:
@@ -119,27 +107,17 @@ def show_calibration(report: Report) -> None:
         for bound, value in (("estimate", interval.rate), ("low", interval.low), ("high", interval.high))
     }
     _CALIBRATION.families = [
-        _family(name, about, _OF_QUESTION, ((labels, getattr(entry, field)) for labels, entry in agreements.items()))
+        family(name, about, _OF_QUESTION, ((labels, getattr(entry, field)) for labels, entry in agreements.items()))
         for name, field, about in (
             ("judge_agreement_ratio", "agreement", "Share of audited runs on which judge and reviewer agree."),
             ("judge_kappa", "kappa", "That agreement beyond chance: Cohen's kappa."),
             ("judge_audit_labels", "labels", "Audit labels behind the agreement."),
         )
     ] + [
-        _family(
+        family(
             "pass_ratio",
             "Pass rate of all traffic over 30 days, with its 95% interval.",
             ["agent", "version", *_OF_QUESTION, "basis", "bound"],
             rates.items(),
         )
     ]
-
-
-def _family(
-    name: str, about: str, labels: list[str], series: Iterable[tuple[Sequence[str], float | None]]
-) -> GaugeMetricFamily:
-    family = GaugeMetricFamily(f"toolwatch_{name}", about, labels=labels)
-    for values, number in series:
-        if number is not None:
-            family.add_metric(values, number)
-    return family

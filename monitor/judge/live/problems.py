@@ -14,13 +14,15 @@ from monitor.trajectory import Record
 
 MOST_PROBLEMS = 2000  # Beyond this the judge names no new ones.
 
+Status = Literal["open", "muted", "resolved"]
+
 
 class Problem(Record, kw_only=True, omit_defaults=True):
     id: str
     agent: str
     title: str | None = None
     named_by_judge: bool = False
-    state: Literal["open", "muted", "resolved"] = "open"
+    status: Status = "open"
     merged_into: str | None = None
     resolved_at: float = 0
     old_versions: tuple[str, ...] = ()  # Those in which a resolved problem is still expected.
