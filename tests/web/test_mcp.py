@@ -42,7 +42,7 @@ async def test_an_assistant_goes_from_a_problem_to_a_rule_with_a_token_that_only
         assert (summary["id"], summary["request"], summary["failed"]) == (flagged["id"], HOSTILE, ["unknown_tool"])
         assert len(json.dumps(summary)) < 500
         transcript = await call(assistant, "read_run", id=flagged["id"])
-        assert "#0 check_order" in transcript
+        assert "#1 check_order" in transcript
         assert "unknown_tool" in transcript
         preview = json.loads(await call(assistant, "try_rule", rubric=DRAFT))
         assert [run["id"] for run in preview["flagged"]] == [flagged["id"]]
