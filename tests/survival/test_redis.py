@@ -55,12 +55,16 @@ async def test_the_spools_size_is_right_again_after_an_eviction(database, evicte
     assert await pipeline.spool.recount() == 0
 
 
-def test_an_eviction_policy_is_named_in_the_log_and_the_metrics(start, tmp_path):
+def test_an_eviction_policy_is_named_in_the_log_the_metrics_and_the_overview(start, tmp_path):
     server = start(RedisServer(tmp_path, "--maxmemory", "1gb", "--maxmemory-policy", "volatile-lru"))
     replica = start(Serve(tmp_path, "--redis-url", server.url, "--data-dir", tmp_path))
 
     assert "maxmemory-policy is volatile-lru" in replica.log
     eventually(lambda: replica.metric("redis_may_evict") == 1)
+    assert "maxmemory-policy is volatile-lru" in replica.web.get("/").text
+
+    server.client.config_set("maxmemory-policy", "noeviction")
+    assert "maxmemory-policy" not in replica.web.get("/").text
 
 
 @pytest.mark.parametrize(("policy", "limit"), [("noeviction", "1gb"), ("allkeys-lru", 0)])

@@ -72,6 +72,7 @@ class Overview(Record, kw_only=True):
     budget: BudgetState
     judge_queue: QueueState
     rubric_error: str | None
+    eviction_warning: str | None
     spool: Backlog
     spool_limit_bytes: int
     other_spans_are_arriving: bool
@@ -120,6 +121,7 @@ async def get_overview(site: Site, query: OverviewQuery) -> Overview:
         budget=await Budget(site.database, site.settings).state(),
         judge_queue=await Jobs(site.database).state(),
         rubric_error=site.rubrics.error,
+        eviction_warning=await site.database.eviction_warning(),
         spool=await spool.backlog(),
         spool_limit_bytes=spool.limit_bytes,
         other_spans_are_arriving=await spool.has_recent_links(),
