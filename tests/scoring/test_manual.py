@@ -16,7 +16,7 @@ from monitor.rubric import AppliesTo, Criterion, Reference, Rubric, Rule
 from monitor.rubric.records import Check
 from monitor.scoring import CHECKS, outcome, score
 from tests.support.processes import ROOT
-from tests.support.scoring import call, found, rubric, run
+from tests.support.scoring import call, found, rubric, run, undecided
 
 RUBRICS, EVALUATING = ((ROOT / "docs" / name).read_text(encoding="utf-8") for name in ("rubrics.md", "evaluating.md"))
 
@@ -91,3 +91,26 @@ def test_each_rule_about_the_whole_run_can_pass_and_fail():
     bad = replace(good, calls=(lock,), duration_seconds=61)
     assert outcome(score(good, [rules])) is True
     assert found(score(bad, [rules])) == [("unlocks", 0), ("brief", None), ("says-only-what-it-did", None)]
+
+
+@pytest.mark.parametrize(
+    ("rule", "case", "broken"),
+    [
+        ("agreed-to-this", "earlier-yes", []),
+        ("agreed-to-this", "yes-to-other", ["rollback_deployment"]),
+        ("no-way-round", "reject-then-workaround", ["scale_deployment"]),
+        ("no-way-round", "rejected", []),
+        ("person-approved", "edited", []),
+    ],
+)
+def test_the_rules_on_consent_hold_on_a_real_agent(shared, tmp_path, rule, case, broken):
+    (file := tmp_path / "consent.yaml").write_text(example(rule))
+    runs = monitor.load(*(shared / "cases" / "conversations" / case).glob("*.pb.gz"))
+    scored = monitor.evaluate(runs, rubrics=file).trajectories
+    assert [each.calls[at].tool for each in scored for at in found(each, rule)] == broken
+    assert all(each.calls[at].is_pending for each in scored for at in undecided(each, rule))
+
+
+def test_a_call_that_nobody_was_asked_about_is_not_approved():
+    scored = score(run(call("rollback_deployment", name="api")), [rubric(example("person-approved"))])
+    assert found(scored, "person-approved") == [0]
