@@ -3,6 +3,7 @@
 import base64
 import gzip
 import json
+import shutil
 import ssl
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -18,7 +19,7 @@ from tests.release import stored
 from tests.release.test_stored import as_known_then
 from tests.support import traces
 from tests.support.kubernetes import FIRST_CHART, Cluster, Container, PostgresContainer, certificate, pod_address
-from tests.support.processes import ROOT, RedisServer, eventually, free_port
+from tests.support.processes import ROOT, PostgresServer, RedisServer, eventually, free_port
 from tests.support.provider import MODEL, Provider
 
 RUBRIC = """
@@ -322,6 +323,25 @@ def test_an_external_redis_is_reached_with_a_password_and_a_private_authority(
     sidecar.send(traces.request(traces.run())).raise_for_status()
     assert [run["flagged"] for run in web.wait_for(2)] == [True, True]
     assert web.variables["TOOLWATCH_TOKEN"] == "token of people"
+
+
+def test_an_external_postgres_is_reached_with_a_password_and_a_private_authority(cluster, run_pods, start):
+    namespace, folder = cluster.restricted_namespace("external"), Path(tempfile.mkdtemp())
+    cert, key = certificate(folder, "127.0.0.1")
+    postgres = PostgresServer("--ssl=on", f"--ssl-cert-file={cert}", f"--ssl-key-file={key}", folder=folder)
+    shutil.chown(key, folder.owner())
+    start(postgres).add_database("p@ss/word")
+    cluster.create(namespace, secret("ours", {"password": "p@ss/word"}))
+    url = f"postgresql://toolwatch@127.0.0.1:{postgres.port}/toolwatch?sslmode=verify-full"
+    values = {"database": {"url": url, "ca": cert.read_text()}, "secrets": {"database": "ours"}}
+    cluster.helm("install", namespace, values)
+    found = cluster.objects(namespace, "deployments,statefulsets")
+    [store] = run_pods(found["StatefulSet", "toolwatch-redis"])
+    [web] = run_pods(found["Deployment", "toolwatch-web"], hosts={f"toolwatch-redis.{namespace}.svc": store.address})
+
+    eventually(lambda: web.http.get("/api/v1/count", headers=bearer(web)).json() == {"count": 0})
+    sessions = "SELECT DISTINCT ssl FROM pg_stat_ssl JOIN pg_stat_activity USING (pid) WHERE usename = 'toolwatch'"
+    assert postgres.sql(sessions) == [(True,)]
 
 
 def test_the_manuals_values_install(cluster):

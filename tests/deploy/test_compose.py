@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 import yaml
 
 from tests.support.kubernetes import image_defaults, output
-from tests.support.processes import ROOT, RedisServer, Serve, eventually, program
+from tests.support.processes import ROOT, PostgresServer, RedisServer, Serve, eventually, program
 
 DEPLOY = ROOT / "deploy"
 SERVICES = yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"]
@@ -25,16 +25,20 @@ def mounted(service, root):
         (shutil.copytree if (DEPLOY / source).is_dir() else shutil.copy)(DEPLOY / source, copy)
 
 
-def test_the_demo_runs_on_its_redis_with_its_settings(start, tmp_path):
+def test_the_demo_runs_on_its_redis_and_postgres_with_its_settings(start, tmp_path):
     redis = start(RedisServer(tmp_path, *map(with_defaults, SERVICES["redis"]["command"][1:])))
-    service = SERVICES["toolwatch"]
+    postgres, service = start(PostgresServer()), SERVICES["toolwatch"]
+    postgres.add_database(with_defaults(SERVICES["postgres"]["environment"]["POSTGRES_PASSWORD"]))
     given = {name: with_defaults(value) for name, value in service["environment"].items()}
-    addresses = {"0.0.0.0": "127.0.0.1", "redis://redis:6379": redis.url, given["TOOLWATCH_DATABASE_URL"]: ""}
+    database = given["TOOLWATCH_DATABASE_URL"]
+    addresses = {"0.0.0.0": "127.0.0.1", "redis://redis:6379": redis.url}
+    addresses[database] = database.replace("@postgres:5432", f"@127.0.0.1:{postgres.port}")
     variables = {name: addresses.get(value, value) for name, value in (image_defaults()[1] | given).items()}
     demo = start(Serve(tmp_path, *service["command"][1:], command=service["command"][0], env=variables))
     eventually(lambda: demo.metric("trajectories_total"))
     assert demo.web.get("/api/v1/trajectories").status_code == 401
     assert demo.web.get("/api/v1/trajectories", headers={"authorization": "Bearer demo"}).json()["trajectories"]
+    assert postgres.sql('SELECT 1 FROM "toolwatch-demo".runs LIMIT 1', "toolwatch")
 
 
 def test_prometheus_finds_its_rules(tmp_path):

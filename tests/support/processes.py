@@ -135,6 +135,21 @@ class PostgresServer(Process):
             return False
         return True
 
+    def sql(self, statement, database="postgres"):
+        import psycopg
+
+        with psycopg.connect(self.url, dbname=database, autocommit=True) as connection:
+            cursor = connection.execute(statement)
+            return cursor.fetchall() if cursor.description else None
+
+    def add_database(self, password):
+        """The database `toolwatch`, whose owner of the same name is no superuser and must give this password."""
+        self.sql(f"CREATE ROLE toolwatch LOGIN PASSWORD '{password}'")
+        self.sql("CREATE DATABASE toolwatch OWNER toolwatch")
+        access = self.folder / "data" / "pg_hba.conf"
+        access.write_text("host all toolwatch all scram-sha-256\n" + access.read_text())
+        self.sql("SELECT pg_reload_conf()")
+
     def empty(self):
         import psycopg
 

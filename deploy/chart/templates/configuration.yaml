@@ -71,7 +71,7 @@ data:
 
 {{- /* What deploy/sidecar.yaml reads. The names are fixed, so that one patch serves every release. */}}
 {{- $shared := pick .Values.settings "namespace" "idle" "settle" "spool-mb"
-  "agent-attribute" "version-attribute" "conversation-attribute" "tool-error-pattern" }}
+  "agent-attribute" "version-attribute" "conversation-attribute" "tool-error-pattern" "dispatch-tool" }}
 {{- range $namespace := .Values.sidecar.namespaces }}
 {{- $labels := include "toolwatch.labels" $ | fromYaml | toJson }}
 ---
