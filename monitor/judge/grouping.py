@@ -10,12 +10,13 @@ from monitor.judge.client import Question
 from monitor.judge.prompt import OPENING, CountTokens, Prompt
 from monitor.judge.reply import InvalidReply, find_object, object_schema
 from monitor.judge.transcript import quoted
-from monitor.scoring import CHECKS
 from monitor.trajectory import Record, Trajectory, Verdict
 
 LONGEST_TITLE = 120
 _LONGEST_REASONS = 600, 300, 150  # In characters: the first that lets the prompt fit is used.
 _REPLY_TOKENS, _REPLY_TOKENS_PER_REASON = 100, 45
+# Almost any reason would seem to describe one of these findings, so none is offered as a problem to join.
+_TOO_GENERAL = frozenset({"run_failed", "tool_error", "reference"})
 
 _SYSTEM = f"""{OPENING} Runs of one tool-using agent have failed a review. Sort the reasons into problems, so that \
 the agent's engineers can see what to fix.
@@ -110,8 +111,9 @@ class _Batch:
 
 
 def _broken_rules(run: Trajectory) -> dict[str, str]:
-    """Built-in checks are left out: they are so general that almost any reason would seem to fit one."""
-    return {f.check: f.message for f in run.findings if f.severity == "flag" and f.check not in (*CHECKS, "reference")}
+    """The message of each rule or check that flagged the run, by its name."""
+    flags = (f for f in run.findings if f.severity == "flag" and not f.check.startswith(faults.FEEDBACK))
+    return {f.check: f.message for f in flags if f.check not in _TOO_GENERAL}
 
 
 def _write(batch: _Batch, most_tokens: int, count: CountTokens) -> Prompt | None:

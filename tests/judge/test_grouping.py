@@ -56,11 +56,14 @@ async def test_two_agents_share_no_problem(rig):
     assert first.problem and second.problem and first.problem != second.problem
 
 
-async def test_a_reason_that_describes_a_broken_rule_joins_that_rules_problem(rig):
+@pytest.mark.parametrize(
+    ("check", "joins"), [("in-time", True), ("repeated_call", True), ("run_failed", False), ("feedback:solved", False)]
+)
+async def test_a_reason_can_join_the_problem_of_a_rule_or_of_a_specific_check(rig, check, joins):
     rig.provider.grouping_script = lambda _: Says('{"new": [], "reasons": [{"number": 1, "problem": "R1"}]}')
-    run = a_run(LATE, flagged=True, findings=(Finding(check="in-time", call=1, severity="flag", message="Late."),))
+    run = a_run(LATE, flagged=True, findings=(Finding(check=check, call=1, severity="flag", message="Late."),))
     (verdict,) = await grouped(rig, run)
-    assert verdict.problem == faults.problem_of(run, run.findings[0]) and not await titles(rig)
+    assert verdict.problem == (faults.problem_of(run, run.findings[0]) if joins else None) and not await titles(rig)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Answers the pages' requests for a suggested change, within the judge's budget."""
 
 import asyncio
+from collections import Counter
 
 from msgspec import structs
 
@@ -37,7 +38,9 @@ class Suggester:
 
     async def _ask(self, request: SuggestionRequest) -> Suggestion:
         runs = await self._runs.get_many(request.run_ids)
-        if not (source := next((run for run in runs if run.instructions or run.tools), None)):
+        # Versions can run side by side. The one to change is that with most examples, or else with the newest.
+        versions, readable = Counter(run.version for run in runs), [r for r in runs if r.instructions or r.tools]
+        if not (source := max(readable, key=lambda run: versions[run.version], default=None)):
             raise CallError("no_content", "the problem's latest runs show neither instructions nor tools")
         reasons = dict.fromkeys(v.reason for run in runs for v in run.verdicts if v.problem in request.members)
         client = await self._clients.of_rubric(request.rubric, self._rubrics.current)
