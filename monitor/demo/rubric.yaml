@@ -1,7 +1,7 @@
 # What the demo's team has thought of so far. No rule says that the policy is read before a refund: the demo drafts it.
 name: refunds
 applies_to: {agent: "support*"}
-judge: {sample_rate: 0.5}
+judge: {sample_rate: 0.2}
 
 rules:
   - name: within-total

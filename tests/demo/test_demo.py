@@ -43,6 +43,17 @@ def test_a_bad_version_ships_drift_fires_and_ctrl_c_leaves_nothing_behind(demo, 
     rows = demo.web.get("/api/v1/compare?agent=support&baseline=1.4.2&candidate=1.5.0").json()["rows"]
     assert [row["kind"] for row in rows if row["scripted"]] == ["pass_rate"]
 
+    def problems_once_the_policy_leads():
+        found = demo.web.get("/api/v1/problems").json()["problems"]
+        return found[0]["title"] == "Refunds an order without looking up the policy" and found
+
+    top, *others = eventually(problems_once_the_policy_leads, seconds=120)
+    assert (top["source"], top["scripted"], top["agent"]) == ("judge", True, "support")
+    assert sum(other["source"] != "ungrouped" for other in others) >= 2
+    demo.web.post(f"/api/v1/problems/{top['id']}/suggestion").raise_for_status()
+    said = eventually(lambda: demo.web.get(f"/api/v1/problems/{top['id']}").json()["suggestion"]["suggestion"])
+    assert said["change"].startswith("Always look up the policy")
+
     flags = re.search(r"reach it with (--data-dir) (.*)", demo.log).groups()
     accepted = toolwatch("accept", "support", "--why", "Trying it out.", *flags)
     assert (accepted.returncode, accepted.stdout[:11]) == (0, "Accepted by")
