@@ -85,7 +85,7 @@ toolwatch-health:
   - name: ToolwatchLoopFailing
     severity: critical
     for: 5m
-    expr: sum by (reason) (increase(toolwatch_loop_failures_total[2m])) >= 3
+    expr: sum by (reason) (increase(toolwatch_loop_failures_total{reason!="database_down"}[2m])) >= 3
     summary: "Toolwatch's background work keeps failing: {reason}"
     link: /
 
@@ -138,6 +138,26 @@ toolwatch-health:
     summary: The drift detector is behind, and has missed {value:count} batches of runs in 30 minutes
     link: /drift
 
+  - name: ToolwatchHistoryDown
+    severity: warning
+    for: 5m
+    expr: min(toolwatch_history_up) == 0
+    summary: History's database cannot be read or written, so new runs wait in Redis
+    link: /
+
+  - name: ToolwatchHistoryBehind
+    severity: warning
+    for: 10m
+    expr: max(toolwatch_history_lag_seconds) > 300 unless on () min(toolwatch_history_up) == 0
+    summary: History is {value:duration} behind, so the pages lack the newest runs
+    link: /
+
+  - name: ToolwatchHistoryLosingRuns
+    severity: warning
+    expr: sum by (reason) (increase(toolwatch_history_lost_runs_total[30m])) > 0
+    summary: "{value:count} runs of the last 30 minutes never reached history: {reason}"
+    link: /
+
   - name: ToolwatchRubricInvalid
     severity: warning
     for: 5m
@@ -175,6 +195,12 @@ toolwatch-health:
         and sum(increase(toolwatch_sampling_decisions_total{decision="shed"}[15m])) >= 10
     summary: The judge is not keeping up; its oldest job has waited {value:duration}
     link: /
+
+  - name: ToolwatchVerdictsLost
+    severity: warning
+    expr: sum(increase(toolwatch_judge_lost_verdicts_total[1h])) > 0
+    summary: "{value:count} verdicts were lost in an hour, as their runs were gone; pass rates may be biased"
+    link: /calibration
 
   - name: ToolwatchJudgeDeadLetters
     severity: info

@@ -168,6 +168,24 @@ health:
         unit: ops
         show:
           "{reason}": sum by (reason) (rate(toolwatch_loop_failures_total[$__rate_interval]))
+    History:
+      - title: Lag
+        about: The age of the oldest change that history has yet to copy from Redis.
+        unit: s
+        show:
+          behind: max(toolwatch_history_lag_seconds)
+      - title: Size
+        about: Past --history-gb, the oldest clean runs are dropped.
+        unit: bytes
+        show:
+          runs: max(toolwatch_history_bytes)
+      - title: Runs added, dropped and lost
+        about: A lost run never reached history.
+        unit: ops
+        show:
+          added: sum(rate(toolwatch_history_runs_total[$__rate_interval]))
+          "dropped: {reason}": sum by (reason) (rate(toolwatch_history_expired_runs_total[$__rate_interval]))
+          "lost: {reason}": sum by (reason) (rate(toolwatch_history_lost_runs_total[$__rate_interval]))
     What could not be seen:
       - title: Runs with gaps
         about: Share of runs with missing or damaged telemetry, which some checks then cannot judge.

@@ -16,7 +16,7 @@ from monitor.history.facets import (
     facet,
     spellings,
 )
-from monitor.history.history import History, opened
+from monitor.history.history import History, HistoryStatus, opened
 
 __all__ = [
     "CLEAN",
@@ -27,6 +27,7 @@ __all__ = [
     "UNLABELLED",
     "WAITING",
     "History",
+    "HistoryStatus",
     "Selection",
     "facet",
     "opened",

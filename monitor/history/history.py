@@ -14,7 +14,7 @@ from msgspec import structs
 from sqlalchemy import Connection, Select
 
 from monitor.errors import Unavailable
-from monitor.history import queries, rows
+from monitor.history import queries, rows, trends
 from monitor.history.facets import Selection
 from monitor.history.location import existing_file, scratch_folder
 from monitor.history.queries import BATCH
@@ -28,7 +28,7 @@ from monitor.store.database import Database
 from monitor.store.feed import Feed
 from monitor.store.runs import Runs, Stored, hold_field
 from monitor.store.transaction import Transaction
-from monitor.trajectory import Trajectory
+from monitor.trajectory import Record, Trajectory, timestamp
 
 # A read waits for the changes that came before it, unless there are more than this, or they take longer.
 _MOST_AWAITED, _CATCH_UP_SECONDS = 5000, 10
@@ -38,10 +38,21 @@ _Result = TypeVar("_Result")
 _view: ContextVar[asyncio.Event | None] = ContextVar("view", default=None)  # Set once the request has caught up.
 
 
+class HistoryStatus(Record, kw_only=True):
+    """Before `whole_since`, runs are missing for want of space: clean ones above all. Null if none is."""
+
+    bytes: int
+    limit_bytes: int
+    retention_days: float
+    whole_since: str | None
+    lag_seconds: float
+    write_error: str | None
+
+
 class History:
     def __init__(self, settings: Settings, database: Database) -> None:
         self._database, self._runs, self._feed = database, Runs(database), Feed(database)
-        self.sql = Sql(settings)
+        self._settings, self.sql = settings, Sql(settings)
         self.writer = Writer(self.sql, database)
         self.retention = Retention(settings, self.sql, database, self.writer)
         self.is_throwaway = False  # True where a command found no history, and filled one from Redis.
@@ -77,6 +88,32 @@ class History:
         while after is not None:
             batch, after = await self.page(selection, limit=BATCH, after=after, oldest_first=oldest_first)
             yield batch
+
+    async def agents(self) -> dict[str, float]:
+        """Those of the last week, with the time of each one's latest run."""
+        old = await upgrade.old_agents(self._database, await self._database.now() - trends.LONGEST)
+        return old | await self.query(trends.last_seen)
+
+    async def trends_of(self, agents: Sequence[str], period: trends.Period) -> list[trends.Trend]:
+        now, (length, _) = await self._database.now(), trends.PERIODS[period]
+        found = await self.query(partial(trends.read, names=agents, period=period, now=now))
+        old = await upgrade.old_agents(self._database, now - length)
+        for agent, trend in zip(agents, found, strict=True):
+            if agent in old:
+                trend.add(await upgrade.old_trend(self._database, agent, period, length, now))
+        return found
+
+    async def status(self) -> HistoryStatus:
+        await self.catch_up()
+        state, oldest = self.writer.state, await self._database.now() - self._settings.retention_days * 86400
+        return HistoryStatus(
+            bytes=state.bytes,
+            limit_bytes=self.retention.limit_bytes,
+            retention_days=self._settings.retention_days,
+            whole_since=timestamp(state.cut / 1e6) if state.cut > max(oldest * 1e6, 0) else None,
+            lag_seconds=await self._feed.lag_seconds(state.position),
+            write_error=self.writer.failure,
+        )
 
     async def get(self, run_id: str) -> Trajectory | None:
         return next(iter(await self.get_many([run_id])), None)

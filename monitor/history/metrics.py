@@ -3,7 +3,6 @@
 from prometheus_client import Counter, Gauge
 
 UP = Gauge("toolwatch_history_up", "1 while history's database takes this replica's reads and writes.")
-LAG = Gauge("toolwatch_history_lag_seconds", "Age of the oldest change to a run that history has yet to copy.")
 BYTES = Gauge("toolwatch_history_bytes", "Bytes of the database that runs take.")
 WRITTEN = Counter("toolwatch_history_runs", "Runs that this replica added to history.")
 EXPIRED = Counter("toolwatch_history_expired_runs", "Runs that this replica dropped from history.", ["reason"])

@@ -21,7 +21,7 @@ class Retention:
 
     def __init__(self, settings: Settings, sql: Sql, database: Database, writer: Writer) -> None:
         self._settings, self._sql, self._database, self._writer = settings, sql, database, writer
-        self._cap = int(settings.history_gb * _GIB)
+        self.limit_bytes = int(settings.history_gb * _GIB)
 
     async def sweep(self) -> None:
         now = await self._database.now()
@@ -34,7 +34,7 @@ class Retention:
 
     async def _drop(self, reason: str, among: ColumnElement[bool]) -> None:
         after = None
-        while reason == "age" or (await self._writer.refresh()).bytes > self._cap:
+        while reason == "age" or (await self._writer.refresh()).bytes > self.limit_bytes:
             if not (oldest := await self._sql.run(partial(_oldest, among=among, after=after))):
                 return
             kept, after = await Runs(self._database).kept([run_id for _, run_id, _ in oldest]), oldest[-1][0]
@@ -47,7 +47,7 @@ class Retention:
         used, cut = connection.execute(select(state.c.bytes, state.c.cut)).one()
         keys = []
         for at, size in sizes.items():
-            if used > self._cap:
+            if used > self.limit_bytes:
                 keys.append(at)
                 used -= size
         connection.execute(update(state).values(cut=max([cut, *keys])))

@@ -14,6 +14,7 @@ from monitor.history.index import Terms, index_for
 from monitor.history.index.terms import hash64
 from monitor.history.tables import bodies, faults, judged, prompts, runs, state
 from monitor.store.runs import Stored
+from monitor.store.upgrade import IN_OLD_TRENDS
 from monitor.trajectory import Tool, Trajectory
 
 # What a run takes beyond its body and terms, in rows' headers and in indexes; and what each of its faults takes.
@@ -44,8 +45,11 @@ def read(connection: Connection, where: ColumnElement[bool]) -> list[Stored]:
     ]
 
 
-def write(connection: Connection, changed: Sequence[Stored]) -> int:
-    """Adds the runs that are new, merges the fields of the others, and says how many were new."""
+def write(connection: Connection, changed: Sequence[Stored], missed: int = 0) -> int:
+    """Adds the runs that are new, merges the fields of the others, and says how many were new.
+
+    `missed` is the time of the newest run that Redis dropped before it could be copied.
+    """
     known = {stored.id: stored for stored in read(connection, runs.c.id.in_([stored.id for stored in changed]))}
     new = _with_free_keys(connection, [stored for stored in changed if stored.id not in known])
     merged = [known[stored.id].with_fields(stored.fields) for stored in changed if stored.id in known]
@@ -55,6 +59,7 @@ def write(connection: Connection, changed: Sequence[Stored]) -> int:
     _clear_derived(connection, [stored.at for stored in merged])
     derived = _derive(connection, [*merged, *new])
     _account(connection, _update(connection, merged, known, derived) + _insert(connection, new, derived))
+    trends.add(connection, _to_count(connection, new, missed))
     return len(new)
 
 
@@ -155,7 +160,6 @@ def _insert(connection: Connection, new: Sequence[Stored], derived: dict[int, tu
         total += size
     connection.execute(insert(runs), run_rows)
     connection.execute(insert(bodies), body_rows)
-    trends.add(connection, _uncounted(connection, new))
     present = set(connection.scalars(select(prompts.c.hash).where(prompts.c.hash.in_(shared.values()))))
     if missing := {key: pack(text) for text, key in shared.items() if key not in present}:
         connection.execute(insert(prompts), [{"hash": key, "body": body} for key, body in missing.items()])
@@ -180,10 +184,16 @@ def _update(
     return sum(row["growth"] for row in rows)
 
 
-def _uncounted(connection: Connection, new: Iterable[Stored]) -> list[Stored]:
-    """A run that was dropped for space comes back with its next change, and the trends have counted it."""
+def _to_count(connection: Connection, new: Iterable[Stored], missed: int) -> list[Stored]:
+    """The runs that belong in the trends."""
     cut = connection.execute(select(state.c.cut)).scalar_one()
-    return [stored for stored in new if stored.at > cut or not stored.fields]
+    return [
+        stored
+        for stored in new
+        if stored.at > missed  # Redis drops clean runs first, so those that it left would overstate the flagged share.
+        and (stored.at > cut or not stored.fields)  # Or else it was counted and dropped, and a change brought it back.
+        and IN_OLD_TRENDS not in stored.fields
+    ]
 
 
 def _account(connection: Connection, growth: int) -> None:

@@ -106,5 +106,5 @@ state = Table(
     Column("removed", BigInteger, nullable=False),  # Likewise for removals.
     Column("purged", BigInteger, nullable=False),  # Likewise, for their traces in indexes and free pages.
     Column("bytes", BigInteger, nullable=False),
-    Column("cut", BigInteger, nullable=False),  # The latest run that was dropped for space.
+    Column("cut", BigInteger, nullable=False),  # The newest run that is missing for want of space, here or in Redis.
 )

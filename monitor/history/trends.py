@@ -16,9 +16,9 @@ from monitor.trajectory import Record
 Period = Literal["5m", "1h", "24h", "7d"]
 # A period's length and the width of its buckets, in seconds.
 PERIODS: dict[Period, tuple[int, int]] = {"5m": (300, 5), "1h": (3600, 60), "24h": (86400, 1800), "7d": (604800, 14400)}
+LONGEST = max(length for length, _ in PERIODS.values())
 MOST_AGENTS = 1000
 
-_LONGEST = max(length for length, _ in PERIODS.values())
 _FINEST = min(width for _, width in PERIODS.values())
 
 
@@ -28,6 +28,12 @@ class Trend(Record):
     start: int
     step: int
     buckets: list[Counter[str]]
+
+    def add(self, counts: Counter[tuple[int, str]]) -> None:
+        """Takes counts by the bucket's number since 1970 and by name, and ignores those outside the period."""
+        for (bucket, name), count in counts.items():
+            if 0 <= (index := bucket - self.start // self.step) < len(self.buckets):
+                self.buckets[index][name] += count
 
 
 def add(connection: Connection, new: Sequence[Stored]) -> None:
@@ -63,7 +69,7 @@ def add(connection: Connection, new: Sequence[Stored]) -> None:
 def trim(connection: Connection, now: float) -> None:
     """Drops old buckets, the agents that have been silent for a week, and the longest silent beyond the limit."""
     surplus = select(agents.c.last_seen).order_by(agents.c.last_seen.desc()).offset(MOST_AGENTS).limit(1)
-    silent_since = max(connection.scalar(surplus) or 0, int((now - _LONGEST) * 1e6))
+    silent_since = max(connection.scalar(surplus) or 0, int((now - LONGEST) * 1e6))
     if connection.execute(delete(agents).where(agents.c.last_seen <= silent_since)).rowcount:
         connection.execute(delete(trends).where(trends.c.agent.not_in(select(agents.c.key))))
     for length, width in PERIODS.values():

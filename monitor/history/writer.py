@@ -75,7 +75,8 @@ class Writer:
             changes = await self._feed.changes(seen.position, BATCH)
             # The latest changes may have been to runs that have left the feed since.
             position = max([*changes.values(), heads.changes if len(changes) < BATCH else 0])
-            is_written = await self._copy(seen, changes, position=position)
+            missed = heads.dropped if seen.position < heads.dropped else 0
+            is_written = await self._copy(seen, changes, missed, position=position, cut=max(seen.cut, missed))
             return converted or len(changes) == BATCH or not is_written
 
     async def copy_now(self, run_ids: Iterable[str]) -> None:
@@ -105,22 +106,16 @@ class Writer:
 
     async def report(self) -> None:
         """Tells Redis's retention what it must keep, also while the database is away."""
-        position = self.state.position
-        await self._feed.report(self._name, position)
+        await self._feed.report(self._name, self.state.position)
         metrics.UP.set(not (self.failure or self._sql.failure))
         metrics.BYTES.set(self.state.bytes)
-        metrics.LAG.set(await self.lag_seconds())
 
-    async def lag_seconds(self) -> float:
-        oldest = await self._feed.changes(self.state.position, 1)
-        return max(0, await self._database.now() - min(oldest.values()) / 1e6) if oldest else 0
-
-    async def _copy(self, seen: State, run_ids: Iterable[str], **progress: int) -> bool:
+    async def _copy(self, seen: State, run_ids: Iterable[str], missed: int = 0, **progress: int) -> bool:
         hashes = await self._runs.hashes(run_ids)
 
         def copy(connection: Connection) -> tuple[int, int]:
             readable = [stored for run_id, fields in hashes.items() if (stored := _decoded(run_id, fields))]
-            return rows.write(connection, readable), len(hashes) - len(readable)
+            return rows.write(connection, readable, missed), len(hashes) - len(readable)
 
         if (counts := await self._write(seen, copy, **progress)) is None:
             return False

@@ -9,10 +9,10 @@ from monitor.drift.live import loop as drift
 from monitor.drift.live.store import DriftStore
 from monitor.judge.live.dispatch import Dispatcher
 from monitor.metrics import evaluate as metrics
+from monitor.metrics import stored as history_metrics
 from monitor.metrics import tasks
 from monitor.metrics.labels import LABELS
 from monitor.metrics.receive import DROPPED
-from monitor.metrics.stored import LOST
 from monitor.roles.assess import Outcome
 from monitor.roles.assessor import Assessor
 from monitor.roles.worker import Worker, WorkerDied
@@ -22,6 +22,7 @@ from monitor.runtime.rubrics import LiveRubrics
 from monitor.settings import Settings
 from monitor.store import upgrade
 from monitor.store.database import Database
+from monitor.store.feed import Feed
 from monitor.store.memories import Memories
 from monitor.store.retention import REASONS, UNWRITTEN, Retention
 from monitor.store.runs import Runs
@@ -100,10 +101,12 @@ class Evaluator:
         spooled = (await self._spool.backlog()).spooled_bytes
         reserved = await self._spool.memory_bytes() + await self._memories.sweep(self._settings)
         dropped = await self._retention.sweep(reserved, spooled)
-        LOST.labels(UNWRITTEN).inc(dropped.pop(UNWRITTEN, 0))
+        history_metrics.LOST.labels(UNWRITTEN).inc(dropped.pop(UNWRITTEN, 0))
         for reason, runs in dropped.items():
             metrics.EXPIRED.labels(reason).inc(runs)
         metrics.STORED_BYTES.set(await self._runs.stored_bytes())
+        written = await (feed := Feed(self._database)).progress()
+        history_metrics.LAG.set(await feed.lag_seconds(written.everywhere) if written else 0)
         return False
 
     async def _commit(self, outcomes: list[Outcome]) -> None:

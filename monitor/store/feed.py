@@ -27,10 +27,11 @@ class Removal(Record):
 
 
 class Heads(Record):
-    """The latest position of any change, and that of the latest removal."""
+    """How far the feed has come."""
 
-    changes: int
-    removals: int
+    changes: int  # The position of the latest change.
+    removals: int  # That of the latest removal.
+    dropped: int  # That of the newest run that retention has dropped. A writer that is not past it has missed runs.
 
 
 class Progress(Record):
@@ -47,9 +48,9 @@ class Feed:
         self._removals, self._writers = database.key("feed", "removals"), database.key("feed", "writers")
 
     async def heads(self) -> Heads:
-        reads = self._redis.pipeline(transaction=False)
-        head, last = await reads.get(self._head).zrange(self._removals, -1, -1, withscores=True).execute()
-        return Heads(int(head or 0), int(last[0][1]) if last else 0)
+        reads = self._redis.pipeline(transaction=False).mget(self._head, self._database.key("feed", "dropped"))
+        (head, dropped), last = await reads.zrange(self._removals, -1, -1, withscores=True).execute()
+        return Heads(int(head or 0), int(last[0][1]) if last else 0, int(dropped or 0))
 
     async def changes(self, after: int, most: int) -> dict[str, int]:
         """The ids of the runs that changed after this position, each with its own, oldest first."""
@@ -58,6 +59,11 @@ class Feed:
 
     async def backlog(self, after: int) -> int:
         return int(await self._redis.zcount(self._changes, f"({after}", "+inf"))
+
+    async def lag_seconds(self, position: int) -> float:
+        """The age of the oldest change after this position."""
+        oldest = await self.changes(position, 1)
+        return max(0, await self._database.now() - min(oldest.values()) / 1e6) if oldest else 0
 
     async def run_ids(self) -> list[str]:
         """Of every run that Redis holds."""

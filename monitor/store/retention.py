@@ -24,6 +24,7 @@ _PRELUDE = f"#!lua flags=allow-oom{REFUSE_NEWER_FORMAT}{PROCEDURES}"
 # the bytes above which runs must go, and the position up to which history has them.
 # Replies with the number dropped, those of them that history lacks, the number to skip next, and whether to go on.
 _SWEEP = f"""{_PRELUDE}
+local DROPPED = prefix .. 'feed:dropped'
 local name, skip, latest_change = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[4])
 local excess, dropped, unwritten = (redis.call('GET', BYTES) or 0) - ARGV[5], 0, 0
 local last = math.min(skip + 200, redis.call('ZCOUNT', queue(name), '-inf', ARGV[3])) - 1
@@ -46,6 +47,7 @@ for _, id in ipairs(redis.call('ZRANGE', queue(name), skip, last)) do
   else
     excess, dropped = excess - procedures.DROP_RUN(run, id), dropped + 1
     if tonumber(changed) > tonumber(ARGV[6]) then unwritten = unwritten + 1 end
+    if tonumber(stored) > tonumber(redis.call('GET', DROPPED) or 0) then redis.call('SET', DROPPED, stored) end
   end
 end
 return {{dropped, unwritten, skip, 1}}
@@ -81,6 +83,7 @@ class Retention:
         expired, overdue = (int((now - age) * 1e6) for age in (self._settings.retention_days * 86400, GRACE_SECONDS))
         for reason, stored_by, changed_by, above, safe in (
             ("age", expired, _ALWAYS, -1, _ALWAYS),
+            # First what every copy of history has, then what one has, and last what none has.
             ("bytes", written.everywhere, written.everywhere, cap, _ALWAYS),
             ("bytes", written.somewhere, written.somewhere, hard_cap, _ALWAYS),
             ("bytes", overdue, overdue, hard_cap, written.somewhere),

@@ -1,10 +1,11 @@
 """Converts the runs of format 1, whose indexes and trends lay in Redis, and puts them in the feed.
 
 It goes on for as long as the process does: during a rolling upgrade, replicas of the old release still write.
+The old trends count runs that retention has dropped, so they cannot be made again. They are read until they expire.
 """
 
+from collections import Counter
 from collections.abc import Collection
-from itertools import product
 
 from msgspec import structs
 
@@ -14,9 +15,9 @@ from monitor.store.runs import LABELLED, Runs, Stored, review_field
 from monitor.store.transaction import Transaction
 from monitor.trajectory import Review
 
+IN_OLD_TRENDS = "in-old-trends"  # The field that marks a run which format 1 has counted.
 _BATCH = 200
 _WRITTEN_TO = ("all", "judged", "reviewed")  # Format 1 added a run to one of these indexes at each change.
-_TREND_SECONDS = {"5m": 300, "1h": 3600, "24h": 86400, "7d": 604800}
 _PARTLY_DISMISSED = "Dismissed for one of its causes."
 
 
@@ -25,23 +26,35 @@ async def convert_batch(database: Database) -> bool:
     reads = database.redis.pipeline(transaction=False)
     for index in _WRITTEN_TO:
         reads.zrange(database.key("runs", index), 0, _BATCH - 1)
-    *indexed, agents = await reads.zrange(database.key("trend-agents"), 0, _BATCH - 1, withscores=True).execute()
-    if not (run_ids := list({run_id.decode() for ids in indexed for run_id in ids})) and not agents:
+    if not (run_ids := list({run_id.decode() for ids in await reads.execute() for run_id in ids})):
         return False
     step, now, hashes = database.transaction(), await database.now(), await Runs(database).hashes(run_ids)
-    labels = await database.redis.hmget(database.key("labels"), run_ids) if run_ids else []
+    labels = await database.redis.hmget(database.key("labels"), run_ids)
     for run_id, label in zip(run_ids, labels, strict=True):
         if run_id in hashes:
             await _convert(database, step, hashes[run_id], now, labelled=bool(label))
         for index in _WRITTEN_TO:
             step.add("ZREM", database.key("runs", index), run_id)
-    for agent, seen in agents:
-        for (period, length), back in product(_TREND_SECONDS.items(), range(3)):
-            step.add("DEL", database.key("trend", digest(agent.decode()), period, str(int(seen // length) - back)))
-        step.add("ZREM", database.key("trend-agents"), agent)
     step.add("DEL", database.key("causes"))
     await step.commit()  # If a run changed meanwhile, the next pass reads it again.
     return True
+
+
+async def old_agents(database: Database, since: float) -> dict[str, float]:
+    """Those in the trends of format 1, with the time of each one's latest run."""
+    seen = await database.redis.zrangebyscore(database.key("trend-agents"), since, "+inf", withscores=True)
+    return {agent.decode(): at for agent, at in seen}
+
+
+async def old_trend(database: Database, agent: str, period: str, length: int, now: float) -> Counter[tuple[int, str]]:
+    """Counts by bucket and name. Each hash holds the buckets of `length` seconds, so a period spans two."""
+    counts = Counter[tuple[int, str]]()
+    for number in (int(now // length) - 1, int(now // length)):
+        stored = await database.redis.hgetall(database.key("trend", digest(agent), period, str(number)))
+        for field, count in stored.items():
+            bucket, _, name = field.decode().partition(" ")
+            counts[int(bucket), name] = int(count)
+    return counts
 
 
 def reviews_by_fault(stored: Stored, resolved: Collection[str]) -> list[Review]:
@@ -64,6 +77,8 @@ async def _convert(
     runs, stored = Runs(database), Stored.decode(hash_fields)
     key, run = runs.prefix + stored.id, stored.trajectory()
     fields = {LABELLED: b"1"} if labelled else {}
+    if b"in" in hash_fields:  # Or else format 1 has only amended it.
+        fields[IN_OLD_TRENDS] = b"1"
     step.expect("HGET", key, "bytes", reply=hash_fields[b"bytes"])  # Every write of format 1 changes it.
     runs.expect_unchanged(step, stored)
     if b"in" in hash_fields and stored.reviews():

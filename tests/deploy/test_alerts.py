@@ -169,6 +169,24 @@ CASES = [
     Case("LoopFailing", "Redis is down", counters("loop_failures_total", "reason", redis_down="0+60x60"), 40,
          "Toolwatch's background work keeps failing: redis_down", {"reason": "redis_down"}),
     Case("LoopFailing", "a failover", counters("loop_failures_total", "reason", redis_down="0x38 20x20")),
+    Case("LoopFailing", "history has its own", counters("loop_failures_total", "reason", database_down="0+60x60")),
+
+    Case("HistoryDown", "on one replica", each("history_up", "0x60", "a") + each("history_up", "1x60", "b"),
+         summary="History's database cannot be read or written, so new runs wait in Redis"),
+    Case("HistoryDown", "a failover", each("history_up", "1x37 0x2 1x20")),
+
+    Case("HistoryBehind", "no web role is left", each("history_lag_seconds", "900x60"),
+         summary="History is 15m 0s behind, so the pages lack the newest runs"),
+    Case("HistoryBehind", "a new replica fills itself", each("history_lag_seconds", "0x35 18000x4 0x20")),
+    Case("HistoryBehind", "it is down", each("history_lag_seconds", "900x60") + each("history_up", "0x60")),
+
+    Case("HistoryLosingRuns", "Redis ran out of room", each("history_lost_runs_total", "0x30 7x30", reason="unwritten"),
+         40, "14 runs of the last 30 minutes never reached history: unwritten", {"reason": "unwritten"}),
+    Case("HistoryLosingRuns", "long ago", each("history_lost_runs_total", "0x3 7x60", reason="unwritten")),
+
+    Case("VerdictsLost", "some", each("judge_lost_verdicts_total", "0x70 2x30"), 80,
+         "4 verdicts were lost in an hour, as their runs were gone; pass rates may be biased", link="/calibration"),
+    Case("VerdictsLost", "none", each("judge_lost_verdicts_total", "0x90"), 80),
 
     Case("Backlog", "far behind", each("spool_lag_seconds", "150x60"), summary="Runs wait 2m 30s to be checked"),
     Case("Backlog", "replicas are not added up", each("spool_lag_seconds", "100x60")),

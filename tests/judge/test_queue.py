@@ -192,6 +192,7 @@ async def test_a_job_whose_run_or_rubric_has_gone_is_counted(rig):
     (run,) = await rig.drain(runs)
     assert (run.judging[0].state, run.judging[0].reason) == ("skipped", "rubric_gone")
     assert [rig.metric("judge_jobs_total", outcome=outcome) for outcome in ("run_gone", "rubric_gone")] == [1, 1]
+    assert rig.metric("judge_lost_verdicts_total") == 1
 
 
 async def test_requeue_gives_dead_letters_another_go_with_their_weight(rig, redis_server, namespace):

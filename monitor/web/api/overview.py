@@ -3,13 +3,12 @@
 import asyncio
 import re
 from collections import Counter
-from functools import partial
 from typing import Annotated
 
 from msgspec import Meta
 
 from monitor.drift.episode import Episode, Readiness
-from monitor.history import WAITING, Selection, facet, spellings, trends
+from monitor.history import WAITING, HistoryStatus, Selection, facet, spellings
 from monitor.history.trends import Period, Trend
 from monitor.judge.estimates import OVERALL
 from monitor.judge.live.budget import Budget, BudgetState
@@ -76,13 +75,14 @@ class Overview(Record, kw_only=True):
     spool: Backlog
     spool_limit_bytes: int
     other_spans_are_arriving: bool
+    history: HistoryStatus
 
 
 @route("GET", "/overview")
 async def get_overview(site: Site, query: OverviewQuery) -> Overview:
     """Summarise each agent of the last week"""
     now, spool = await site.database.now(), Spool(site.database, site.settings)
-    seen = await site.history.query(trends.last_seen)
+    seen = await site.history.agents()
     episodes = await site.drift.episodes(open_only=True)
     baselines = {readiness.agent: readiness for readiness in reversed(await site.drift.baselines())}
     rates = await Calibration(site.database).pass_rates()
@@ -93,10 +93,10 @@ async def get_overview(site: Site, query: OverviewQuery) -> Overview:
     )
     shown = names[query.offset : query.offset + query.limit]
     period = query.period or ("1h" if quiet_for < 3000 else "24h" if quiet_for < 80_000 else "7d")
-    counts = await site.history.query(partial(trends.read, names=shown, period=period, now=now))
+    counts = await site.history.trends_of(shown, period)
     if not query.period and period == "1h" and not any(any(trend.buckets[:-4]) for trend in counts):
         period = "5m"  # Traffic has only just begun.
-        counts = await site.history.query(partial(trends.read, names=shown, period=period, now=now))
+        counts = await site.history.trends_of(shown, period)
 
     async def summarise(agent: str, trend: Trend) -> AgentSummary:
         total, own = sum(trend.buckets, Counter[str]()), Selection((facet("agent", agent),))
@@ -125,6 +125,7 @@ async def get_overview(site: Site, query: OverviewQuery) -> Overview:
         spool=await spool.backlog(),
         spool_limit_bytes=spool.limit_bytes,
         other_spans_are_arriving=await spool.has_recent_links(),
+        history=await site.history.status(),
     )
 
 

@@ -291,7 +291,7 @@ groups:
         to: 0
       model:
         refId: A
-        expr: sum by (reason) (increase(toolwatch_loop_failures_total{job=~".*"}[2m])) >= 3
+        expr: sum by (reason) (increase(toolwatch_loop_failures_total{job=~".*", reason!="database_down"}[2m])) >= 3
         instant: true
         range: false
     - refId: C
@@ -510,6 +510,102 @@ groups:
       summary: '{{ $value := $values.A.Value }}The drift detector is behind, and has missed {{ $value | printf "%.0f" }} batches of runs in 30 minutes'
       runs_url: http://localhost:4319/drift
       runbook_url: http://localhost:4319/runbook#toolwatchdriftmissingruns
+  - uid: toolwatch-HistoryDown
+    title: ToolwatchHistoryDown
+    condition: C
+    data:
+    - refId: A
+      datasourceUid: prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: A
+        expr: min(toolwatch_history_up{job=~".*"}) == 0
+        instant: true
+        range: false
+    - refId: C
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: C
+        type: math
+        expression: is_number($A) || is_inf($A)
+    noDataState: OK
+    execErrState: Error
+    for: 5m
+    labels:
+      severity: warning
+    annotations:
+      summary: History's database cannot be read or written, so new runs wait in Redis
+      runs_url: http://localhost:4319/
+      runbook_url: http://localhost:4319/runbook#toolwatchhistorydown
+  - uid: toolwatch-HistoryBehind
+    title: ToolwatchHistoryBehind
+    condition: C
+    data:
+    - refId: A
+      datasourceUid: prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: A
+        expr: max(toolwatch_history_lag_seconds{job=~".*"}) > 300 unless on () min(toolwatch_history_up{job=~".*"}) == 0
+        instant: true
+        range: false
+    - refId: C
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: C
+        type: math
+        expression: is_number($A) || is_inf($A)
+    noDataState: OK
+    execErrState: Error
+    for: 10m
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $value := $values.A.Value }}History is {{ $value | humanizeDuration }} behind, so the pages lack the newest runs'
+      runs_url: http://localhost:4319/
+      runbook_url: http://localhost:4319/runbook#toolwatchhistorybehind
+  - uid: toolwatch-HistoryLosingRuns
+    title: ToolwatchHistoryLosingRuns
+    condition: C
+    data:
+    - refId: A
+      datasourceUid: prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: A
+        expr: sum by (reason) (increase(toolwatch_history_lost_runs_total{job=~".*"}[30m])) > 0
+        instant: true
+        range: false
+    - refId: C
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: C
+        type: math
+        expression: is_number($A) || is_inf($A)
+    noDataState: OK
+    execErrState: Error
+    for: 0s
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $value := $values.A.Value }}{{ $value | printf "%.0f" }} runs of the last 30 minutes never reached history: {{ $labels.reason }}'
+      runs_url: http://localhost:4319/
+      runbook_url: http://localhost:4319/runbook#toolwatchhistorylosingruns
   - uid: toolwatch-RubricInvalid
     title: ToolwatchRubricInvalid
     condition: C
@@ -647,6 +743,38 @@ groups:
       summary: '{{ $value := $values.A.Value }}The judge is not keeping up; its oldest job has waited {{ $value | humanizeDuration }}'
       runs_url: http://localhost:4319/
       runbook_url: http://localhost:4319/runbook#toolwatchjudgebacklog
+  - uid: toolwatch-VerdictsLost
+    title: ToolwatchVerdictsLost
+    condition: C
+    data:
+    - refId: A
+      datasourceUid: prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: A
+        expr: sum(increase(toolwatch_judge_lost_verdicts_total{job=~".*"}[1h])) > 0
+        instant: true
+        range: false
+    - refId: C
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: C
+        type: math
+        expression: is_number($A) || is_inf($A)
+    noDataState: OK
+    execErrState: Error
+    for: 0s
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $value := $values.A.Value }}{{ $value | printf "%.0f" }} verdicts were lost in an hour, as their runs were gone; pass rates may be biased'
+      runs_url: http://localhost:4319/calibration
+      runbook_url: http://localhost:4319/runbook#toolwatchverdictslost
   - uid: toolwatch-JudgeDeadLetters
     title: ToolwatchJudgeDeadLetters
     condition: C

@@ -83,7 +83,7 @@ groups:
       runs_url: http://localhost:4319/
       runbook_url: http://localhost:4319/runbook#toolwatchdown
   - alert: ToolwatchLoopFailing
-    expr: sum by (reason) (increase(toolwatch_loop_failures_total{job=~".*"}[2m])) >= 3
+    expr: sum by (reason) (increase(toolwatch_loop_failures_total{job=~".*", reason!="database_down"}[2m])) >= 3
     for: 5m
     labels:
       severity: critical
@@ -151,6 +151,33 @@ groups:
       summary: The drift detector is behind, and has missed {{ $value | printf "%.0f" }} batches of runs in 30 minutes
       runs_url: http://localhost:4319/drift
       runbook_url: http://localhost:4319/runbook#toolwatchdriftmissingruns
+  - alert: ToolwatchHistoryDown
+    expr: min(toolwatch_history_up{job=~".*"}) == 0
+    for: 5m
+    labels:
+      severity: warning
+    annotations:
+      summary: History's database cannot be read or written, so new runs wait in Redis
+      runs_url: http://localhost:4319/
+      runbook_url: http://localhost:4319/runbook#toolwatchhistorydown
+  - alert: ToolwatchHistoryBehind
+    expr: max(toolwatch_history_lag_seconds{job=~".*"}) > 300 unless on () min(toolwatch_history_up{job=~".*"}) == 0
+    for: 10m
+    labels:
+      severity: warning
+    annotations:
+      summary: History is {{ $value | humanizeDuration }} behind, so the pages lack the newest runs
+      runs_url: http://localhost:4319/
+      runbook_url: http://localhost:4319/runbook#toolwatchhistorybehind
+  - alert: ToolwatchHistoryLosingRuns
+    expr: sum by (reason) (increase(toolwatch_history_lost_runs_total{job=~".*"}[30m])) > 0
+    for: 0s
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $value | printf "%.0f" }} runs of the last 30 minutes never reached history: {{ $labels.reason }}'
+      runs_url: http://localhost:4319/
+      runbook_url: http://localhost:4319/runbook#toolwatchhistorylosingruns
   - alert: ToolwatchRubricInvalid
     expr: min(toolwatch_rubric_reload_ok{job=~".*"}) == 0
     for: 5m
@@ -196,6 +223,15 @@ groups:
       summary: The judge is not keeping up; its oldest job has waited {{ $value | humanizeDuration }}
       runs_url: http://localhost:4319/
       runbook_url: http://localhost:4319/runbook#toolwatchjudgebacklog
+  - alert: ToolwatchVerdictsLost
+    expr: sum(increase(toolwatch_judge_lost_verdicts_total{job=~".*"}[1h])) > 0
+    for: 0s
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $value | printf "%.0f" }} verdicts were lost in an hour, as their runs were gone; pass rates may be biased'
+      runs_url: http://localhost:4319/calibration
+      runbook_url: http://localhost:4319/runbook#toolwatchverdictslost
   - alert: ToolwatchJudgeDeadLetters
     expr: max(toolwatch_judge_dead_letters{job=~".*"}) >= 10
     for: 15m
