@@ -6,6 +6,7 @@ import pkgutil
 from prometheus_client import REGISTRY
 
 import monitor.drift.live
+import monitor.history.metrics
 import monitor.judge.live
 import monitor.metrics
 import monitor.roles
@@ -21,7 +22,7 @@ def metric_families():
             importlib.import_module(f"{package.__name__}.{module.name}")
     # These gauges exist once they have been shown, even with nothing in them.
     judge.show_judges((), "", scripted=False)
-    judge.show_calibration(Report(agreements=(), pass_rates=()))
+    judge.show_calibration(Report(agreements=(), pass_rates=(), reviewers=()))
     return {
         family.name: (family.type, set(getattr(collector, "_labelnames", None) or getattr(family, "_labelnames", ())))
         for collector in list(REGISTRY._collector_to_names)
