@@ -10,6 +10,7 @@ from sqlalchemy import Connection
 
 from monitor.drift.live.store import DriftStore
 from monitor.errors import Unavailable
+from monitor.feedback.inbox import Inbox
 from monitor.history import History, Selection, facet, queries, removal
 from monitor.judge.live.conversations import Conversations
 from monitor.judge.live.jobs import Jobs
@@ -63,6 +64,7 @@ async def remove(
         await Conversations(database).forget(run)
     forms, found = (await Lookup(database, settings).forms())(kind, value), set(run_ids)
     await Memories(database).forget(lambda turn: turn.run_id in found or getattr(turn, kind) in forms)
+    await _forget_waiting_feedback(database, settings, kind, value, runs)
     await Jobs(database).forget(run_ids)
     await Labels(database).forget(run_ids)
     await AcceptedPaths(database).withdraw(run_ids)
@@ -77,6 +79,19 @@ async def remove(
     while await history.writer.advance():
         pass
     return stored
+
+
+async def _forget_waiting_feedback(
+    database: Database, settings: Settings, kind: str, value: str, runs: Sequence[Trajectory]
+) -> None:
+    forms = await Lookup(database, settings).forms()
+    ids: dict[str, set[str | None]] = defaultdict(set)
+    ids[kind].update(forms(kind, value))
+    for run in runs:
+        ids["run_id"].add(run.id)
+        ids["conversation_id"].add(run.conversation_id)
+        ids["trace_id"].update(run.trace_ids)
+    await Inbox(database).forget(lambda waiting: not ids[waiting.kind].isdisjoint(forms(waiting.kind, waiting.target)))
 
 
 async def rewrite_files(database: Database) -> str | None:

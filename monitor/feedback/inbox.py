@@ -1,6 +1,6 @@
 """Feedback that waits in Redis for its run, which may not be stored yet."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 import msgspec
@@ -62,6 +62,11 @@ class Inbox:
     async def due(self, now: float, most: int) -> list[Submission]:
         members = await self._database.redis.zrangebyscore(self._key, "-inf", now, start=0, num=most)
         return [msgspec.json.decode(member, type=Submission) for member in members]
+
+    async def forget(self, is_theirs: Callable[[Submission], bool]) -> None:
+        async for member, _ in self._database.redis.zscan_iter(self._key, count=1000):
+            if is_theirs(msgspec.json.decode(member, type=Submission)):
+                await self._database.redis.zrem(self._key, member)
 
     async def size(self) -> int:
         return int(await self._database.redis.zcard(self._key))

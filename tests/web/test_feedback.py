@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from monitor.admin import forget
 from monitor.feedback import delivery, inbox
 from monitor.feedback.delivery import Delivery
 from monitor.judge.live.jobs import Jobs
@@ -86,6 +87,16 @@ async def test_feedback_waits_for_its_run_and_is_counted_if_none_comes(web, data
     assert [feedback["value"] for feedback in (await read(web, run))["feedback"]] == [True]
     await deliver(after=inbox.PATIENCE_SECONDS + 1)
     assert (metric("feedback_dropped_total", reason="no_run"), await inbox.Inbox(database).size()) == (1, 0)
+
+
+@pytest.mark.parametrize(("kind", "value"), [("user_id", "ana"), ("conversation_id", "hers")])
+async def test_forget_removes_the_feedback_that_still_waits(web, database, open_history, kind, value):
+    await store(database, make_run(user_id="ana", conversation_id="hers"))
+    await post(web, conversation_id="hers", comment="My address is wrong.")
+    await post(web, conversation_id="his")
+    asked = (database, open_history(database), Settings(), kind, value)
+    await forget.remove(*asked, await forget.find(*asked))
+    assert [waiting.target for waiting in await inbox.Inbox(database).due(float("inf"), 10)] == ["his"]
 
 
 async def test_a_quick_thumbs_down_is_about_the_turn_that_is_still_on_its_way(web, database, deliver):
