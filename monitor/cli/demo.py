@@ -89,13 +89,15 @@ def _welcome(settings: Settings, web: str, scripted: bool) -> str:
     )
     return f"""
 The Toolwatch demo is running: a shop's support agent is answering made-up customers.
-The judge's verdicts are {verdicts}. Open these in a browser:
+The judge's verdicts are {verdicts}.
 
-  Overview      {web}/
-  Flagged runs  {web}/queue
-  Drift         {web}/drift  (fires within a minute)
-  Metrics       {web}/metrics
+Open {web}/ in a browser. Within a minute a bad version ships. Then:
 
+  1. See what changed, down to the sentence that left the prompt:  {web}/drift
+  2. Open the problem at the top of the list:                      {web}/queue
+  3. Click "Make this a rule" there, to see what a rule would have caught.
+
+Prometheus would scrape {web}/metrics
 Commands such as `toolwatch accept` reach it with {store}
 Ctrl-C stops it.
 """
