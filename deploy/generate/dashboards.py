@@ -14,7 +14,7 @@ from deploy.generate.source import TOOLWATCH_URL, filled, narrowed
 
 _DATASOURCE = models.DataSourceRef(type_val="prometheus", uid="${datasource}")
 _AGENT = 'agent=~"$agent"'
-_WHO = f'{_AGENT}, version=~"$version"'
+_WHO = f'{_AGENT}, version=~"$version", environment=~"$environment"'
 _GRID_WIDTH = 24
 
 
@@ -32,6 +32,7 @@ def build(name: str, source: dict[str, Any]) -> Any:
         .with_variable(dashboard.DatasourceVariable("datasource").id("datasource").type("prometheus"))
         .with_variable(_variable("agent", "toolwatch_trajectories_total"))
         .with_variable(_variable("version", f"toolwatch_trajectories_total{{{_AGENT}}}"))
+        .with_variable(_variable("environment", f"toolwatch_trajectories_total{{{_AGENT}}}"))
     )
     ids = count(1)
     for title, panels in source["rows"].items():

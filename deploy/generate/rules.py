@@ -7,6 +7,13 @@ from deploy.generate.source import RUNBOOK_URL, TOOLWATCH_URL, filled, narrowed
 _Alert = dict[str, Any]
 
 _FORMATS = {"percent": 'printf "%.2g" | humanizePercentage', "count": 'printf "%.0f"', "duration": "humanizeDuration"}
+_PHRASES = {
+    "direction": "{{ if lt $value $before }}down{{ else }}up{{ end }}",
+    "in_environment": "{{ with $labels.environment }} in {{ . }}{{ end }}",
+    "and_environment": "{{ with $labels.environment }}&environment={{ . | urlquery }}{{ end }}",
+}
+# topk leaves one owner for an agent while replicas disagree, as they do for a moment when a rubric changes.
+_OWNERS = "topk by (agent) (1, max by (agent, owner) (last_over_time(toolwatch_owner_info[3m])))"
 
 
 def recording(source: dict[str, Any]) -> dict[str, Any]:
@@ -30,6 +37,14 @@ def for_grafana(groups: dict[str, list[_Alert]]) -> dict[str, Any]:
     }
 
 
+def _with_owner(alert: _Alert) -> str:
+    """The alert's query, with the label `owner` on the series of each agent that has one."""
+    query: str = alert["expr"].strip()
+    if "{agent}" not in alert["summary"] or "owner" in alert.get("from_series", ()):
+        return query
+    return f"({query})\n* on (agent) group_left (owner) {_OWNERS}\nor on (agent)\n({query})"
+
+
 def _prometheus_rule(alert: _Alert) -> dict[str, Any]:
     preamble = ""
     if before := alert.get("before"):
@@ -37,12 +52,12 @@ def _prometheus_rule(alert: _Alert) -> dict[str, Any]:
         query = narrowed(f"max({before['expr']})", *(f"{name}=%q" for name in before["by"]))
         labels = " ".join(f"$labels.{name}" for name in before["by"])
         preamble = f"{{{{ $before := printf `{query}` {labels} | query | first | value }}}}"
-    return {"alert": alert["name"], "expr": narrowed(alert["expr"]), **_common(alert, preamble)}
+    return {"alert": alert["name"], "expr": narrowed(_with_owner(alert)), **_common(alert, preamble)}
 
 
 def _grafana_rule(alert: _Alert) -> dict[str, Any]:
     # Grafana's templates cannot run a query. They get each query's value for the labels of the alert.
-    queries, preamble = {"A": alert["expr"]}, "{{ $value := $values.A.Value }}"
+    queries, preamble = {"A": _with_owner(alert)}, "{{ $value := $values.A.Value }}"
     if before := alert.get("before"):
         queries["B"] = f"max by ({', '.join(before['by'])}) ({before['expr']})"
         preamble += "{{ $before := $values.B.Value }}"
@@ -71,17 +86,21 @@ def _grafana_node(name: str, datasource: str, **model: object) -> dict[str, Any]
 def _common(alert: _Alert, preamble: str) -> dict[str, Any]:
     return {
         "for": alert.get("for", "0s"),
-        "labels": {"severity": alert["severity"]},
+        "labels": {} if "severity" in alert.get("from_series", ()) else {"severity": alert["severity"]},
         "annotations": {
             "summary": preamble + filled(alert["summary"], _action),
-            "runs_url": TOOLWATCH_URL + filled(alert["link"], lambda name: f"{{{{ $labels.{name} | urlquery }}}}"),
+            "runs_url": TOOLWATCH_URL + filled(alert["link"], _in_link),
             "runbook_url": f"{RUNBOOK_URL}#{alert['name'].lower()}",
         },
     }
 
 
+def _in_link(placeholder: str) -> str:
+    return _PHRASES.get(placeholder, f"{{{{ $labels.{placeholder} | urlquery }}}}")
+
+
 def _action(placeholder: str) -> str:
-    if placeholder == "direction":
-        return "{{ if lt $value $before }}down{{ else }}up{{ end }}"
+    if placeholder in _PHRASES:
+        return _PHRASES[placeholder]
     name, _, shown_as = placeholder.partition(":")
     return f"{{{{ ${name} | {_FORMATS[shown_as]} }}}}" if shown_as else f"{{{{ $labels.{name} }}}}"

@@ -2,6 +2,9 @@
 #
 # In `summary` and `link`, {name} is a label. {value} is the series' value and {before} that of the `before` query,
 # shown as :percent, :count or :duration. {direction} says whether {value} is up or down from {before}.
+# {in_environment} and {and_environment} give the environment, for a sentence and for a link, if there is one.
+#
+# An alert about an {agent} gets that agent's `owner` as a label. `from_series` lists those that it has already.
 #
 # Counters are per process, and are summed. Gauges are read from Redis by every replica, so they take max.
 
@@ -10,44 +13,61 @@ toolwatch-agents:
   # last_over_time keeps one episode one alert while a lone replica restarts.
   - name: ToolwatchDrift
     severity: critical
+    from_series: [severity] # A warning for latency and tokens, and outside production.
     expr: |
-      max by (agent, version, tool, signal) (last_over_time(toolwatch_drift_ratio{period="after"}[3m]))
-        * on (agent, version, tool, signal) group_right
-      max by (agent, version, tool, signal, behaviour, among) (last_over_time(toolwatch_drift_info[3m]))
+      max by (episode) (last_over_time(toolwatch_drift_ratio{period="after"}[3m]))
+        * on (episode) group_right
+      max by (agent, version, environment, tool, signal, episode, behaviour, among, severity) (
+        last_over_time(toolwatch_drift_info[3m]))
     before:
       expr: last_over_time(toolwatch_drift_ratio{period="before"}[3m])
-      by: [agent, version, tool, signal]
-    summary: "{agent} {version} {behaviour} in {value:percent} of {among}, {direction} from {before:percent}"
-    link: /drift?agent={agent}&version={version}&tool={tool}&signal={signal}
+      by: [episode]
+    summary: >-
+      {agent} {version}{in_environment} {behaviour} in {value:percent} of {among}, {direction} from {before:percent}
+    link: /drift/{episode}
+
+  - name: ToolwatchRuleBroken
+    severity: critical
+    from_series: [severity, owner] # A warning outside production.
+    expr: max by (agent, version, environment, rule, owner, severity) (last_over_time(toolwatch_rule_page[3m]))
+    summary: "{agent} {version}{in_environment} broke the rule {rule}"
+    link: /runs?agent={agent}&version={version}{and_environment}&check={rule}
 
   - name: ToolwatchToolAccuracyFalling
     severity: warning
     for: 10m
-    expr: toolwatch:tool_accuracy:ratio1h < on (agent, version, tool, basis) toolwatch:tool_accuracy:floor1h
+    expr: |
+      toolwatch:tool_accuracy:ratio1h < on (agent, version, environment, tool, basis) toolwatch:tool_accuracy:floor1h
     before:
       expr: toolwatch:tool_accuracy:ratio1w
-      by: [agent, tool, basis]
-    summary: "{agent} {version} passes the {basis} in {value:percent} of its {tool} calls, down from {before:percent}"
-    link: /queue?agent={agent}&version={version}&tool={tool}
+      by: [agent, environment, tool, basis]
+    summary: >-
+      {agent} {version}{in_environment} passes the {basis} in {value:percent} of its {tool} calls,
+      down from {before:percent}
+    link: /queue?agent={agent}&version={version}{and_environment}&tool={tool}
 
   - name: ToolwatchPassRateFalling
     severity: warning
     for: 10m
-    expr: toolwatch:pass_rate:ratio3h < on (agent, version, rubric, criterion) toolwatch:pass_rate:floor3h
+    expr: |
+      toolwatch:pass_rate:ratio3h < on (agent, version, environment, rubric, criterion) toolwatch:pass_rate:floor3h
     before:
       expr: toolwatch:pass_rate:ratio1w
-      by: [agent, rubric, criterion]
-    summary: "{agent} {version} passes {rubric}/{criterion} in {value:percent} of runs, down from {before:percent}"
-    link: /runs?agent={agent}&version={version}&criterion={criterion}
+      by: [agent, environment, rubric, criterion]
+    summary: >-
+      {agent} {version}{in_environment} passes {rubric}/{criterion} in {value:percent} of runs,
+      down from {before:percent}
+    link: /runs?agent={agent}&version={version}{and_environment}&criterion={criterion}
 
   - name: ToolwatchRuleViolations
     severity: warning
     expr: |
-      (sum by (agent, version, rule) (increase(toolwatch_rule_violations_total[30m])) >= 3)
-        / on (agent, version) group_left sum by (agent, version) (increase(toolwatch_trajectories_total[30m]))
+      (sum by (agent, version, environment, rule) (increase(toolwatch_rule_violations_total[30m])) >= 3)
+        / on (agent, version, environment) group_left
+      sum by (agent, version, environment) (increase(toolwatch_trajectories_total[30m]))
       > 0.01
-    summary: "{agent} {version} broke the rule {rule} in {value:percent} of the last 30 minutes' runs"
-    link: /runs?agent={agent}&version={version}&check={rule}
+    summary: "{agent} {version}{in_environment} broke the rule {rule} in {value:percent} of the last 30 minutes' runs"
+    link: /runs?agent={agent}&version={version}{and_environment}&check={rule}
 
   # Kappa catches a judge that passes everything when most runs do pass. It says little near full agreement.
   - name: ToolwatchJudgeDisagrees
@@ -67,11 +87,11 @@ toolwatch-agents:
     severity: warning
     for: 5m
     expr: |
-      (sum by (agent) (toolwatch:runs:increase30m offset 35m) >= 30
-        or sum by (agent) (toolwatch:runs:increase30m offset 1d) >= 30)
-      unless sum by (agent) (toolwatch:runs:increase30m) > 0
+      (sum by (agent, environment) (toolwatch:runs:increase30m offset 35m) >= 30
+        or sum by (agent, environment) (toolwatch:runs:increase30m offset 1d) >= 30)
+      unless sum by (agent, environment) (toolwatch:runs:increase30m) > 0
       and on () toolwatch_spool_bytes
-    summary: "{agent} has had no run for 30 minutes, where about {value:count} were expected"
+    summary: "{agent}{in_environment} has had no run for 30 minutes, where about {value:count} were expected"
     link: /?agent={agent}
 
 toolwatch-health:

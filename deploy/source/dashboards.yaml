@@ -1,5 +1,6 @@
 # The dashboards: rows of panels. `show` maps each legend to its query; `link` opens the runs behind a series.
-# In both, {name} is a label. In a query, WHO stands for the agent and version variables, and AGENT for the first.
+# In both, {name} is a label. In a query, AGENT stands for the agent variable, and WHO for it with the version and
+# the environment.
 # A panel is a time series unless its `kind` is `stat`. Only pass^k needs the recording rules.
 
 agents:
@@ -10,24 +11,26 @@ agents:
         about: Stored runs a second.
         unit: ops
         show:
-          "{agent} {version}": sum by (agent, version) (rate(toolwatch_trajectories_total{WHO}[$__rate_interval]))
+          "{agent} {version} {environment}": |
+            sum by (agent, version, environment) (rate(toolwatch_trajectories_total{WHO}[$__rate_interval]))
         link: /runs?agent={agent}&version={version}
       - title: Flagged runs
         about: Share of runs flagged by a check or a rule. The judge's verdicts come later, and are below.
         unit: percentunit
         show:
-          "{agent} {version}": |
-            sum by (agent, version) (rate(toolwatch_trajectories_total{WHO, flagged="true"}[$__rate_interval]))
-              / sum by (agent, version) (rate(toolwatch_trajectories_total{WHO}[$__rate_interval]))
+          "{agent} {version} {environment}": |
+            sum by (agent, version, environment) (
+              rate(toolwatch_trajectories_total{WHO, flagged="true"}[$__rate_interval]))
+              / sum by (agent, version, environment) (rate(toolwatch_trajectories_total{WHO}[$__rate_interval]))
         link: /queue?agent={agent}&version={version}
       - title: Findings per run
         about: Findings of each check and rule, notes included.
         unit: short
         show:
-          "{agent} {version} {check}": |
-            (sum by (agent, version, check) (rate(toolwatch_findings_total{WHO}[$__rate_interval])) > 0)
-              / on (agent, version) group_left
-            sum by (agent, version) (rate(toolwatch_trajectories_total{WHO}[$__rate_interval]))
+          "{agent} {version} {environment} {check}": |
+            (sum by (agent, version, environment, check) (rate(toolwatch_findings_total{WHO}[$__rate_interval])) > 0)
+              / on (agent, version, environment) group_left
+            sum by (agent, version, environment) (rate(toolwatch_trajectories_total{WHO}[$__rate_interval]))
         link: /runs?agent={agent}&version={version}&check={check}
     Drift:
       - title: Open episodes
@@ -35,71 +38,112 @@ agents:
         unit: percentunit
         empty: No drift
         show:
-          "{agent} {version} {tool} {signal}, {period}": |
-            max by (agent, version, tool, signal, period) (toolwatch_drift_ratio{WHO})
+          "{agent} {version} {environment} {tool} {signal}, {period}": |
+            max by (agent, version, environment, tool, signal, period) (toolwatch_drift_ratio{WHO})
         link: /drift?agent={agent}&version={version}&tool={tool}&signal={signal}
       - title: Runs in the baseline
         about: Drift is detected once an agent's baseline has 500 runs.
         kind: stat
         unit: short
         show:
-          "{agent}": max by (agent) (toolwatch_drift_baseline_runs{AGENT})
+          "{agent} {environment}": max by (agent, environment) (toolwatch_drift_baseline_runs{AGENT})
         link: /drift?agent={agent}
     Tools:
       - title: Calls per run
         about: How often a run calls each tool.
         unit: short
         show:
-          "{agent} {version} {tool}": |
-            sum by (agent, version, tool) (rate(toolwatch_tool_calls_total{WHO}[$__rate_interval]))
-              / on (agent, version) group_left
-            sum by (agent, version) (rate(toolwatch_trajectories_total{WHO}[$__rate_interval]))
+          "{agent} {version} {environment} {tool}": |
+            sum by (agent, version, environment, tool) (rate(toolwatch_tool_calls_total{WHO}[$__rate_interval]))
+              / on (agent, version, environment) group_left
+            sum by (agent, version, environment) (rate(toolwatch_trajectories_total{WHO}[$__rate_interval]))
         link: &tool /runs?agent={agent}&version={version}&tool={tool}
       - title: Tool errors
         about: Share of calls that failed, among those whose end was seen.
         unit: percentunit
         show:
-          "{agent} {version} {tool}": |
-            sum by (agent, version, tool) (rate(toolwatch_tool_calls_total{WHO, status="error"}[$__rate_interval]))
-              / sum by (agent, version, tool) (
+          "{agent} {version} {environment} {tool}": |
+            sum by (agent, version, environment, tool) (
+              rate(toolwatch_tool_calls_total{WHO, status="error"}[$__rate_interval]))
+              / sum by (agent, version, environment, tool) (
                 rate(toolwatch_tool_calls_total{WHO, status=~"ok|error"}[$__rate_interval]))
         link: *tool
       - title: Tool accuracy
         about: Share of graded calls that pass. The judge's sample favours suspect runs, so its figure reads low.
         unit: percentunit
         show:
-          "{agent} {version} {tool}, by {basis}": |
-            sum by (agent, version, tool, basis) (
+          "{agent} {version} {environment} {tool}, by {basis}": |
+            sum by (agent, version, environment, tool, basis) (
               rate(toolwatch_tool_call_grades_total{WHO, grade="pass"}[$__rate_interval]))
-            / sum by (agent, version, tool, basis) (
+            / sum by (agent, version, environment, tool, basis) (
               rate(toolwatch_tool_call_grades_total{WHO, grade!="unknown"}[$__rate_interval]))
         link: *tool
+    Time and cost:
+      - title: Run duration
+        about: The median and the 95th percentile.
+        unit: s
+        show:
+          "{agent} {version} {environment}, median": |
+            histogram_quantile(0.5, sum by (agent, version, environment, le) (
+              rate(toolwatch_run_duration_seconds_bucket{WHO}[$__rate_interval])))
+          "{agent} {version} {environment}, 95th percentile": |
+            histogram_quantile(0.95, sum by (agent, version, environment, le) (
+              rate(toolwatch_run_duration_seconds_bucket{WHO}[$__rate_interval])))
+        link: /runs?agent={agent}&version={version}
+      - title: Tool duration
+        about: The 95th percentile of each tool's calls.
+        unit: s
+        show:
+          "{agent} {version} {environment} {tool}": |
+            histogram_quantile(0.95, sum by (agent, version, environment, tool, le) (
+              rate(toolwatch_tool_duration_seconds_bucket{WHO}[$__rate_interval])))
+        link: *tool
+      - title: Tokens per run
+        about: Of the agent's own model, as its traces report them.
+        unit: short
+        empty: The traces report no tokens
+        show:
+          "{agent} {version} {environment} {type}": |
+            sum by (agent, version, environment, type) (rate(toolwatch_run_tokens_total{WHO}[$__rate_interval]))
+              / on (agent, version, environment) group_left
+            sum by (agent, version, environment) (rate(toolwatch_trajectories_total{WHO}[$__rate_interval]))
+        link: /runs?agent={agent}&version={version}
+      - title: Agent cost per hour
+        about: An estimate, at the list price of each run's model and with no discount for cached input.
+        unit: currencyUSD
+        empty: No model with a known price
+        show:
+          "{agent} {version} {environment}": |
+            sum by (agent, version, environment) (rate(toolwatch_run_cost_dollars_total{WHO}[$__rate_interval])) * 3600
+        link: /runs?agent={agent}&version={version}
     Rubrics:
       - title: Rule violations
         about: Share of runs that broke each rule.
         unit: percentunit
         empty: No rules
         show:
-          "{agent} {version} {rule}": |
-            sum by (agent, version, rule) (rate(toolwatch_rule_violations_total{WHO}[$__rate_interval]))
-              / on (agent, version) group_left
-            sum by (agent, version) (rate(toolwatch_trajectories_total{WHO}[$__rate_interval]))
+          "{agent} {version} {environment} {rule}": |
+            sum by (agent, version, environment, rule) (rate(toolwatch_rule_violations_total{WHO}[$__rate_interval]))
+              / on (agent, version, environment) group_left
+            sum by (agent, version, environment) (rate(toolwatch_trajectories_total{WHO}[$__rate_interval]))
         link: /runs?agent={agent}&version={version}&check={rule}
       - title: Pass rate, by the judge
         about: Over the hour before each point, with each verdict weighted by its chance of being sampled.
         unit: percentunit
         show:
-          "{agent} {version} {rubric}/{criterion}": |
-            sum by (agent, version, rubric, criterion) (rate(toolwatch_verdicts_weighted_total{WHO, verdict="pass"}[1h]))
-              / sum by (agent, version, rubric, criterion) (
+          "{agent} {version} {environment} {rubric}/{criterion}": |
+            sum by (agent, version, environment, rubric, criterion) (
+              rate(toolwatch_verdicts_weighted_total{WHO, verdict="pass"}[1h]))
+              / sum by (agent, version, environment, rubric, criterion) (
                 rate(toolwatch_verdicts_weighted_total{WHO, verdict=~"pass|fail"}[1h]))
         link: /runs?agent={agent}&version={version}&criterion={criterion}
       - title: Pass rate over 30 days, with its interval
-        about: Share of runs that pass every criterion. Once reviewers have audited runs, it is also corrected by them.
+        about: Share of runs that pass every criterion, in all environments. Audits, once there are some, correct it.
         unit: percentunit
         show:
           "{agent} {version} {rubric}, {basis} {bound}": |
-            max by (agent, version, rubric, basis, bound) (toolwatch_pass_ratio{WHO, criterion="(all)"}
+            max by (agent, version, rubric, basis, bound) (
+              toolwatch_pass_ratio{AGENT, version=~"$version", criterion="(all)"}
               and on (rubric, rubric_version, model) toolwatch_judge_info)
         link: /runs?agent={agent}&version={version}
       - title: The judge's agreement with reviewers
@@ -118,16 +162,18 @@ agents:
         unit: percentunit
         empty: No run names a task
         show:
-          "{agent} {version} k={k}": avg by (agent, version, k) (toolwatch:task_pass_k{WHO})
+          "{agent} {version} {environment} k={k}": |
+            avg by (agent, version, environment, k) (toolwatch:task_pass_k{WHO})
         link: /runs?agent={agent}&version={version}
       - title: Runs that match their reference
         about: Over the hour before each point.
         unit: percentunit
         empty: No references
         show:
-          "{agent} {version} {task}": |
-            sum by (agent, version, task) (rate(toolwatch_task_matches_total{WHO, outcome="pass"}[1h]))
-              / sum by (agent, version, task) (rate(toolwatch_task_matches_total{WHO, outcome!="unknown"}[1h]))
+          "{agent} {version} {environment} {task}": |
+            sum by (agent, version, environment, task) (rate(toolwatch_task_matches_total{WHO, outcome="pass"}[1h]))
+              / sum by (agent, version, environment, task) (
+                rate(toolwatch_task_matches_total{WHO, outcome!="unknown"}[1h]))
         link: /runs?agent={agent}&version={version}&task={task}
 
 health:
@@ -192,18 +238,18 @@ health:
         unit: percentunit
         empty: No gaps
         show:
-          "{agent} {version} {kind}": |
-            sum by (agent, version, kind) (rate(toolwatch_gaps_total{WHO}[$__rate_interval]))
-              / on (agent, version) group_left
-            sum by (agent, version) (rate(toolwatch_trajectories_total{WHO}[$__rate_interval]))
+          "{agent} {version} {environment} {kind}": |
+            sum by (agent, version, environment, kind) (rate(toolwatch_gaps_total{WHO}[$__rate_interval]))
+              / on (agent, version, environment) group_left
+            sum by (agent, version, environment) (rate(toolwatch_trajectories_total{WHO}[$__rate_interval]))
         link: /runs?agent={agent}&version={version}
       - title: Undecided checks
         about: Times a second that a check or rule applied but could not answer.
         unit: ops
         empty: None
         show:
-          "{agent} {version} {check}": |
-            sum by (agent, version, check) (rate(toolwatch_undecided_checks_total{WHO}[$__rate_interval]))
+          "{agent} {version} {environment} {check}": |
+            sum by (agent, version, environment, check) (rate(toolwatch_undecided_checks_total{WHO}[$__rate_interval]))
         link: /runs?agent={agent}&version={version}
       - title: Runs offered to the drift detector
         about: A run whose gaps may hide calls is left out.

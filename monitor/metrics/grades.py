@@ -4,14 +4,14 @@ from collections.abc import Iterable
 
 from prometheus_client import Counter
 
-from monitor.metrics.labels import LABELS
+from monitor.metrics.labels import LABELS, OF_RUN
 from monitor.trajectory import Grade, Trajectory
 
 GRADES = LABELS.track(
     Counter(
         "toolwatch_tool_call_grades",
         "Tool calls by grade, on each basis that graded them.",
-        ["agent", "version", "tool", "basis", "grade"],
+        [*OF_RUN, "tool", "basis", "grade"],
     )
 )
 
@@ -23,12 +23,12 @@ def tool_labels(run: Trajectory, agent_label: str) -> list[str]:
 
 
 def count(run: Trajectory, basis: str, grades: Iterable[Grade]) -> None:
-    agent, version = LABELS.of(run.agent, run.version)
-    for tool, grade in zip(tool_labels(run, agent), grades, strict=False):
-        add(agent, version, tool, basis, grade, 1)
+    who = LABELS.of_run(run)
+    for tool, grade in zip(tool_labels(run, who[0]), grades, strict=False):
+        add(who, tool, basis, grade, 1)
 
 
-def add(agent: str, version: str, tool: str, basis: str, grade: str, amount: int) -> None:
+def add(who: tuple[str, ...], tool: str, basis: str, grade: str, amount: int) -> None:
     # A series that first appears at 1 shows no increase, so a grade's siblings start at 0 with it.
     for sibling in ("pass", "fail", "unknown"):
-        GRADES.labels(agent, version, tool, basis, sibling).inc(amount if sibling == grade else 0)
+        GRADES.labels(*who, tool, basis, sibling).inc(amount if sibling == grade else 0)

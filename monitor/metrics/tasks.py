@@ -7,13 +7,13 @@ from msgspec.structs import replace
 from prometheus_client import Counter, Summary
 
 from monitor import scoring
-from monitor.metrics.labels import LABELS, OTHER, label
+from monitor.metrics.labels import LABELS, OF_RUN, OTHER, label
 from monitor.trajectory import Judging, Trajectory, Verdict
 
 MOST_TASKS = 200
 RETIRED_AFTER_SECONDS = 86_400
 
-_BY_TASK = ["agent", "version", "task"]
+_BY_TASK = [*OF_RUN, "task"]
 _WORDS = {True: "pass", False: "fail", None: "unknown"}
 
 RUNS = LABELS.track(Counter("toolwatch_task_runs", "Runs of a task, by outcome.", [*_BY_TASK, "outcome"]))
@@ -53,7 +53,7 @@ def count(runs: Iterable[Trajectory]) -> None:
     for run in runs:
         if run.task is None:
             continue
-        labels = (*LABELS.of(run.agent, run.version), _TASKS.of(run.task))
+        labels = (*LABELS.of_run(run), _TASKS.of(run.task))
         if not _awaits_verdicts(run):
             _add(RUNS, labels, scoring.outcome(run))
         if match := run.match:

@@ -13,6 +13,7 @@ from monitor.metrics import stored as history_metrics
 from monitor.metrics import tasks
 from monitor.metrics.labels import LABELS
 from monitor.metrics.receive import DROPPED
+from monitor.roles.alerting import Alerting
 from monitor.roles.assess import Outcome
 from monitor.roles.assessor import Assessor
 from monitor.roles.worker import Worker, WorkerDied
@@ -41,6 +42,7 @@ async def run(settings: Settings, database: Database, rubrics: LiveRubrics) -> N
         async with asyncio.TaskGroup() as group:
             group.create_task(repeat("evaluate", evaluator.evaluate_batch, pause=0.2))
             group.create_task(repeat("pulse", evaluator.take_pulse, pause=BEAT_SECONDS))
+            group.create_task(repeat("alerts", evaluator.show_alerts, pause=1))
             group.create_task(repeat("redis", evaluator.inspect_redis, pause=15))
             group.create_task(repeat("retention", evaluator.sweep, pause=2))
             group.create_task(drift.run(settings, database))
@@ -63,6 +65,7 @@ class Evaluator:
         self._spool, self._runs = Spool(database, settings), Runs(database)
         self._drift, self._dispatcher = DriftStore(database), Dispatcher(settings, database)
         self._memories = Memories(database)
+        self._alerting = Alerting(database)
         self._retention = Retention(database, settings)
         self._gaps_logged: set[tuple[str, str]] = set()
         for reason in REASONS:
@@ -88,6 +91,9 @@ class Evaluator:
         metrics.SPOOL_LIMIT.set(self._spool.limit_bytes)
         metrics.OVERDUE.set(backlog.overdue_traces)
         metrics.LAG.set(backlog.lag_seconds)
+
+    async def show_alerts(self) -> None:
+        await self._alerting.show(self._rubrics.current)
 
     async def inspect_redis(self) -> None:
         metrics.MAY_EVICT.set(await self._database.eviction_warning() is not None)
@@ -125,6 +131,7 @@ class Evaluator:
         if runs:
             self._runs.add(step, runs, now)
             self._drift.observe(step, runs, now, self._rubrics.current)
+            self._alerting.add(step, runs, self._rubrics.current, now)
             self._dispatcher.enqueue(step, runs, now)
         for outcome in outcomes:
             for run_id, records in outcome.late.items():

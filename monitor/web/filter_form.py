@@ -16,7 +16,7 @@ _Query = TypeVar("_Query", bound=Record)
 
 async def without_overflow(site: Site, query: _Query) -> _Query:
     """In a link from an alert or a dashboard, `other` stands for the names that found no place in the metrics."""
-    for kind in ("agent", "version", "tool"):
+    for kind in ("agent", "version", "environment", "tool"):
         if getattr(query, kind, None) == OTHER and not await site.history.ids(
             Selection((facet(kind, OTHER),)), limit=1
         ):

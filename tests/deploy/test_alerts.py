@@ -17,7 +17,7 @@ from tests.support.processes import program
 RULE_FILES = sorted((CHART / "generated" / "prometheus").iterdir())
 GROUPS = [group for path in RULE_FILES for group in yaml.safe_load(path.read_text())["groups"]]
 RULES = [rule for group in GROUPS for rule in group["rules"]]
-SEVERITY = {rule["alert"].removeprefix("Toolwatch"): rule["labels"]["severity"] for rule in RULES if "alert" in rule}
+LABELS = {rule["alert"].removeprefix("Toolwatch"): rule["labels"] for rule in RULES if "alert" in rule}
 NEW, OLD = {"agent": "support", "version": "1.5.0"}, {"agent": "support", "version": "1.4.2"}
 NEW_RUNS = "/runs?agent=support&version=1.5.0"
 
@@ -38,9 +38,11 @@ def each(metric, values, replicas="ab", **labels):
     return [(f"toolwatch_{metric}", labels | {"instance": replica}, values) for replica in replicas]
 
 
-def drift(before, after, *, alive="{0}x60", behaviour="calls lookup_policy", among="runs", **labels):
-    labels = NEW | {"tool": "lookup_policy", "signal": "usage"} | labels
-    words = {"behaviour": behaviour, "among": among}
+def drift(
+    before, after, *, alive="{0}x60", behaviour="calls lookup_policy", among="runs", severity="critical", **labels
+):
+    labels = NEW | {"tool": "lookup_policy", "signal": "usage", "episode": "e1"} | labels
+    words = {"behaviour": behaviour, "among": among, "severity": severity}
     series = each("drift_info", alive.format(1), **labels, **words)
     for period, rate in (("before", before), ("after", after)):
         series += each("drift_ratio", alive.format(rate), period=period, **labels)
@@ -57,8 +59,10 @@ def rollout(metric, by, good, *, usual, now, **labels):
     ]
 
 
-def grades(now, outcomes=("pass", "fail"), usual=(9.5, 0.5), basis="checks"):
-    return rollout("tool_call_grades_total", "grade", outcomes, usual=usual, now=now, tool="refund", basis=basis)
+def grades(now, outcomes=("pass", "fail"), usual=(9.5, 0.5), basis="checks", **labels):
+    return rollout(
+        "tool_call_grades_total", "grade", outcomes, usual=usual, now=now, tool="refund", basis=basis, **labels
+    )
 
 
 def verdicts(judged, weighted):
@@ -102,7 +106,8 @@ def budget(used, skipped):
 
 UP = each("spool_bytes", "0x1600")
 LIMIT = each("spool_limit_bytes", "100x60")
-DRIFT_LINK = "/drift?agent=support&version=1.5.0&tool=lookup_policy&signal=usage"
+DRIFT_LINK = "/drift/e1"
+STAGING, PAGE = {"environment": "staging"}, NEW | {"rule": "never-drop", "severity": "critical", "owner": "storage"}
 DROPPED_TOOL = {"summary": "support 1.5.0 calls lookup_policy in 41% of runs, down from 66%", "link": DRIFT_LINK}
 DISAGREES = {
     "labels": {"rubric": "refunds", "criterion": "on-task", "model": "small"},
@@ -119,9 +124,25 @@ CASES = [
     Case("Drift", "errors rise under an awkward name",
          **drift(0.004, 0.15, agent='a"} & b', signal="errors", behaviour="fails", among="runs that call it"),
          summary='a"} & b 1.5.0 fails in 15% of runs that call it, up from 0.4%',
-         link="/drift?agent=a%22%7D+%26+b&version=1.5.0&tool=lookup_policy&signal=errors"),
+         link=DRIFT_LINK),
+    Case("Drift", "in staging, as a warning", **drift(0.66, 0.41, severity="warning", **STAGING), link=DRIFT_LINK,
+         summary="support 1.5.0 in staging calls lookup_policy in 41% of runs, down from 66%"),
+    Case("Drift", "with its owner, whose rubric has just changed", **DROPPED_TOOL,
+         series=drift(0.66, 0.41)["series"] + each("owner_info", "1x30 stale", agent="support", owner="sales")
+         + each("owner_info", "_x30 1x30", agent="support", owner="care")
+         + each("owner_info", "1x60", agent="billing", owner="finance"),
+         labels=drift(0.66, 0.41)["labels"] | {"owner": "care"}),
     Case("Drift", "the episode has ended", **drift(0.66, 0.41, alive="{0}x30 stale")),
 
+    Case("RuleBroken", "the first violation of a new series", each("rule_page", "_x40 1", **PAGE), 40,
+         "support 1.5.0 broke the rule never-drop", PAGE, f"{NEW_RUNS}&check=never-drop"),
+    Case("RuleBroken", "under an awkward name", each("rule_page", "1x60", **PAGE, environment='a"} & b'), 40,
+         'support 1.5.0 in a"} & b broke the rule never-drop', PAGE | {"environment": 'a"} & b'},
+         f"{NEW_RUNS}&environment=a%22%7D+%26+b&check=never-drop"),
+    Case("RuleBroken", "long ago", each("rule_page", "1x30 stale", **PAGE)),
+
+    Case("ToolAccuracyFalling", "staging has always been worse",
+         grades((95, 5), usual=(95, 5)) + grades((5, 5), usual=(5, 5), **STAGING), 520),
     Case("ToolAccuracyFalling", "a worse version", grades((8, 2)), 520,
          "support 1.5.0 passes the checks in 80% of its refund calls, down from 95%",
          NEW | {"tool": "refund", "basis": "checks"}, "/queue?agent=support&version=1.5.0&tool=refund"),
@@ -279,7 +300,7 @@ def unit_test(case, *, strangers=(), **job):
         "runs_url": f"http://localhost:4319{case.link}",
         "runbook_url": f"http://localhost:4319/runbook#toolwatch{case.alert.lower()}",
     }
-    firing = {"exp_labels": case.labels | job | {"severity": SEVERITY[case.alert]}, "exp_annotations": annotations}
+    firing = {"exp_labels": case.labels | job | LABELS[case.alert], "exp_annotations": annotations}
     expected = {"alertname": f"Toolwatch{case.alert}", "exp_alerts": [firing] if case.summary else []}
     series = [*((name, labels | job, values) for name, labels, values in case.series), *strangers]
     return inputs(series) | {"name": case.name, "alert_rule_test": [expected | {"eval_time": f"{case.minute}m"}]}
@@ -291,8 +312,8 @@ def test_alert(case, tmp_path):
 
 
 def test_every_alert_is_seen_firing_and_quiet():
-    assert {case.alert for case in CASES if case.summary} == set(SEVERITY)
-    assert {case.alert for case in CASES if not case.summary} == set(SEVERITY)
+    assert {case.alert for case in CASES if case.summary} == set(LABELS)
+    assert {case.alert for case in CASES if not case.summary} == set(LABELS)
 
 
 def test_the_charts_rules_fire_alike_and_ignore_another_release(tmp_path):

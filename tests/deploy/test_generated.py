@@ -73,7 +73,7 @@ def labels_of(node, series):
 
 
 def placeholders(*texts):
-    return set(re.findall(r"\{(\w+)\}", " ".join(texts))) - {"direction"}
+    return set(re.findall(r"\{(\w+)\}", " ".join(texts))) - {"direction", "in_environment", "and_environment"}
 
 
 def test_the_generated_files_are_current():
@@ -98,7 +98,7 @@ def test_alerts_name_only_metrics_and_labels_that_exist(series):
 def test_panels_name_only_metrics_and_labels_that_exist(series):
     for panel in PANELS:
         for legend, query in panel["show"].items():
-            query = query.replace("WHO", 'AGENT, version=""').replace("AGENT", 'agent=""')
+            query = query.replace("WHO", 'AGENT, version="", environment=""').replace("AGENT", 'agent=""')
             labels = labels_of(promql.parse(query.replace("$__rate_interval", "1m")), series)
             assert placeholders(legend, panel.get("link", "")) <= labels, panel["title"]
 

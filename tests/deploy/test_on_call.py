@@ -25,7 +25,7 @@ criteria: [{name: on-task, ask: "Does every call serve the customer's request?"}
 references: [{task: refund, mode: superset, paths: [[{tool: issue_refund, args: {order_id: A17, amount: 40}}]]}]
 """
 MONITORING = {"prometheusOperator": True, "dashboards": True}
-VARIABLES = {"$agent": "support", "$version": r"1\\.5\\.0", "$__rate_interval": "5m"}
+VARIABLES = {"$agent": "support", "$version": r"1\\.5\\.0", "$environment": ".*", "$__rate_interval": "5m"}
 
 
 def batch(version, *, with_policy, of):
@@ -38,7 +38,8 @@ def odd_runs():
     damaged = traces.run()
     damaged[0].dropped_attributes_count = 3
     del damaged[0].attributes[2:]
-    return traces.request([*traces.run(attributes={"toolwatch.task": "refund"}), *damaged], version="1.5.0")
+    probe = traces.run(attributes={"toolwatch.task": "refund"}, model="gpt-4o", tokens=100)
+    return traces.request([*probe, *damaged], version="1.5.0")
 
 
 @pytest.fixture(scope="module")
@@ -123,9 +124,11 @@ def test_every_dashboard_query_has_data_and_every_link_opens(incident):
             url = re.sub(r"\$\{__field\.labels\.(\w+):percentencode\}", r"{\1}", link["url"])
             opens(incident, url.format(**labels))
     for board in boards:
-        for variable, expected in zip(board["templating"]["list"][1:], ({"support"}, {"1.4.2", "1.5.0"}), strict=True):
+        for variable, expected in zip(
+            board["templating"]["list"][1:], ({"support"}, {"1.4.2", "1.5.0"}, {None}), strict=True
+        ):
             selector, name = re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]).groups()
-            assert {labels[name] for labels, _ in ask(selector)} == expected
+            assert {labels.get(name) for labels, _ in ask(selector)} == expected
 
 
 def test_the_metrics_keep_to_prometheuss_conventions(incident):

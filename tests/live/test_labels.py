@@ -1,3 +1,4 @@
+import pytest
 from prometheus_client import REGISTRY, CollectorRegistry, Counter
 
 from monitor.metrics import evaluate, labels
@@ -27,7 +28,7 @@ def test_invented_tool_names_are_capped_and_a_real_tool_keeps_its_label():
 
 def test_a_series_exists_at_zero_before_its_first_event():
     evaluate.count([Trajectory(id="1", agent="calm", version="1")], [])
-    who = {"agent": "calm", "version": "1"}
+    who = {"agent": "calm", "version": "1", "environment": ""}
     assert REGISTRY.get_sample_value("toolwatch_findings_total", who | {"check": "run_failed"}) == 0
     assert REGISTRY.get_sample_value("toolwatch_trajectories_total", who | {"flagged": "true"}) == 0
 
@@ -49,3 +50,38 @@ def test_agents_are_capped_and_their_names_stay_short_printable_text():
     places = Labels()
     assert places.of("a\n\x1b[31m" + "b" * 500, None) == ("a\ufffd\ufffd[31m" + "b" * 93, "unknown")
     assert [places.of(f"agent-{number}", "1") for number in range(500)][-1] == ("other", "other")
+
+
+def test_a_busy_agent_takes_the_place_of_a_junk_name_and_its_series():
+    registry, places = CollectorRegistry(), Labels()
+    counter = places.track(Counter("runs", "", labels.OF_RUN, registry=registry))
+    for number in range(5000):
+        counter.labels(*places.of_run(Trajectory(id="", agent=f"junk-{number}"))).inc()
+        if number > 100 and number % 100 == 0:
+            counter.labels(*places.of_run(Trajectory(id="", agent="real", version="1", environment="prod"))).inc()
+    places.retire()
+    assert registry.get_sample_value("runs_total", {"agent": "real", "version": "1", "environment": "prod"}) == 46
+    assert len(next(iter(registry.collect())).samples) == labels.MOST_AGENTS + 1
+
+
+def test_production_keeps_its_label_among_many_previews():
+    places, names = Labels(), [*(f"pr-{number}" for number in range(50)), *["production"] * 5]
+    given = [places.of_run(Trajectory(id="", agent="support", environment=name))[2] for name in names]
+    assert (len(set(given)), given[-1]) == (labels.MOST_ENVIRONMENTS + 2, "production")
+
+
+@pytest.mark.parametrize(("model", "dollars"), [("gpt-4o", 0.0045), ("openai/gpt-4o", 0.0045), ("our-own", None)])
+def test_durations_tokens_and_cost_are_counted(model, dollars):
+    calls = (Call(tool="scale", status="ok", duration_seconds=2), Call(tool="scale", status="ok"))
+    run = Trajectory(
+        id="1", agent=model, model=model, calls=calls, duration_seconds=5, input_tokens=1000, output_tokens=200
+    )
+    evaluate.count([run], [])
+
+    def value(name, **more):
+        who = {"agent": model, "version": "unknown", "environment": ""}
+        return REGISTRY.get_sample_value(f"toolwatch_{name}", who | more)
+
+    assert (value("run_duration_seconds_sum"), value("tool_duration_seconds_count", tool="scale")) == (5, 1)
+    assert (value("run_tokens_total", type="input"), value("run_tokens_total", type="output")) == (1000, 200)
+    assert value("run_cost_dollars_total") == pytest.approx(dollars)

@@ -49,6 +49,8 @@ def run(
     answer="Done.",
     offered=None,
     attributes=None,
+    model="model-a",
+    tokens=None,
     **placement,
 ):
     """One run's spans in the order they end: the root is last. A call is (tool, args, result or exception)."""
@@ -62,7 +64,8 @@ def run(
 
     def chat(reply):
         values = {"gen_ai.input.messages": history, "gen_ai.output.messages": [reply], "gen_ai.tool.definitions": tools}
-        child("chat", {"gen_ai.operation.name": "chat", "gen_ai.request.model": "model-a", **values})
+        values["gen_ai.usage.input_tokens"] = tokens
+        child("chat", {"gen_ai.operation.name": "chat", "gen_ai.request.model": model, **values})
         history.append(reply)
 
     names = dict.fromkeys(offered or [tool for tool, _, _ in (*REFUND, *calls)])

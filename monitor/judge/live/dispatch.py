@@ -89,9 +89,9 @@ class Dispatcher:
         if self._model and "judge" in self._settings.roles:
             from monitor.judge.live.metrics import prepare  # Only a process that judges exposes verdicts.
 
-            for run in {(run.agent, run.version): run for run in runs}.values():
+            for run in {(run.agent, run.version, run.environment): run for run in runs}.values():
                 for rubric in screen(run, rubrics, model=self._model)[0]:
-                    prepare(run.agent, run.version, rubric)
+                    prepare(run, rubric)
 
     async def close_conversations(self, rubrics: Sequence[Rubric]) -> bool:
         """Draws from those that have gone quiet. Returns whether more may be waiting."""

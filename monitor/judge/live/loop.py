@@ -193,7 +193,7 @@ class Worker:
         if gone := len(job.run_ids) - len(turns):
             gap = Gap(kind="turns_gone", message=f"{gone} of the conversation's turns are no longer stored.")
             whole = structs.replace(whole, gaps=(*whole.gaps, gap))
-        metrics.prepare(whole.agent, whole.version, rubric)
+        metrics.prepare(whole, rubric)
         self._asking[client.model.name] += 1
         try:
             result = await asking.assess(client, whole, rubric)

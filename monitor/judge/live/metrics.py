@@ -10,14 +10,14 @@ from monitor.judge.live.budget import BudgetState
 from monitor.judge.live.calibration import Report
 from monitor.judge.live.jobs import QueueState
 from monitor.judge.model import Usage
-from monitor.metrics.labels import LABELS, label
+from monitor.metrics.labels import LABELS, OF_RUN, label
 from monitor.metrics.snapshot import Snapshot, family
 from monitor.rubric import Rubric
 from monitor.trajectory import Answer, Trajectory, Verdict
 
 _MOST_PASS_RATES = 300  # The most recently judged; each has up to six series.
 _MOST_AGREEMENTS = 300
-_OF_VERDICT = ["agent", "version", "rubric", "criterion", "verdict"]
+_OF_VERDICT = [*OF_RUN, "rubric", "criterion", "verdict"]
 _OF_QUESTION = ["rubric", "rubric_version", "model", "criterion"]
 
 _VERDICTS = LABELS.track(Counter("toolwatch_verdicts", "Verdicts, by criterion.", _OF_VERDICT))
@@ -57,24 +57,24 @@ for _outcome in ("grouped", "ungrouped"):
 _INFO, _CALIBRATION = Snapshot(), Snapshot()
 
 
-def prepare(agent: str, version: str | None, rubric: Rubric) -> None:
+def prepare(run: Trajectory, rubric: Rubric) -> None:
     """A series that is first scraped at 1 shows no increase, so these start at 0 before any verdict."""
-    agent, version = LABELS.of(agent, version)
-    _SCORE.labels(agent, rubric.name)
+    who = LABELS.of_run(run)
+    _SCORE.labels(who[0], rubric.name)
     for criterion in rubric.criteria:
         for answer in get_args(Answer):
             for counter in (_VERDICTS, _WEIGHTED):
-                counter.labels(agent, version, rubric.name, criterion.name, answer)
+                counter.labels(*who, rubric.name, criterion.name, answer)
 
 
 def count_verdicts(run: Trajectory, verdicts: Sequence[Verdict], chance: float | None) -> None:
-    agent, version = LABELS.of(run.agent, run.version)
+    who = LABELS.of_run(run)
     for verdict in verdicts:
-        labels = agent, version, verdict.rubric, verdict.criterion, verdict.verdict
+        labels = *who, verdict.rubric, verdict.criterion, verdict.verdict
         _VERDICTS.labels(*labels).inc()
         _WEIGHTED.labels(*labels).inc(1 / chance if chance else 0)
     if decided := [verdict.verdict == "pass" for verdict in verdicts if verdict.verdict in ("pass", "fail")]:
-        _SCORE.labels(agent, verdicts[0].rubric).observe(sum(decided) / len(decided))
+        _SCORE.labels(who[0], verdicts[0].rubric).observe(sum(decided) / len(decided))
 
 
 def count_call(outcome: str, usage: Usage, seconds: float) -> None:

@@ -18,9 +18,16 @@ groups:
       model:
         refId: A
         expr: |-
-          max by (agent, version, tool, signal) (last_over_time(toolwatch_drift_ratio{job=~".*", period="after"}[3m]))
-            * on (agent, version, tool, signal) group_right
-          max by (agent, version, tool, signal, behaviour, among) (last_over_time(toolwatch_drift_info{job=~".*"}[3m]))
+          (max by (episode) (last_over_time(toolwatch_drift_ratio{job=~".*", period="after"}[3m]))
+            * on (episode) group_right
+          max by (agent, version, environment, tool, signal, episode, behaviour, among, severity) (
+            last_over_time(toolwatch_drift_info{job=~".*"}[3m])))
+          * on (agent) group_left (owner) topk by (agent) (1, max by (agent, owner) (last_over_time(toolwatch_owner_info{job=~".*"}[3m])))
+          or on (agent)
+          (max by (episode) (last_over_time(toolwatch_drift_ratio{job=~".*", period="after"}[3m]))
+            * on (episode) group_right
+          max by (agent, version, environment, tool, signal, episode, behaviour, among, severity) (
+            last_over_time(toolwatch_drift_info{job=~".*"}[3m])))
         instant: true
         range: false
     - refId: B
@@ -30,7 +37,7 @@ groups:
         to: 0
       model:
         refId: B
-        expr: max by (agent, version, tool, signal) (last_over_time(toolwatch_drift_ratio{job=~".*", period="before"}[3m]))
+        expr: max by (episode) (last_over_time(toolwatch_drift_ratio{job=~".*", period="before"}[3m]))
         instant: true
         range: false
     - refId: C
@@ -45,12 +52,42 @@ groups:
     noDataState: OK
     execErrState: Error
     for: 0s
-    labels:
-      severity: critical
+    labels: {}
     annotations:
-      summary: '{{ $value := $values.A.Value }}{{ $before := $values.B.Value }}{{ $labels.agent }} {{ $labels.version }} {{ $labels.behaviour }} in {{ $value | printf "%.2g" | humanizePercentage }} of {{ $labels.among }}, {{ if lt $value $before }}down{{ else }}up{{ end }} from {{ $before | printf "%.2g" | humanizePercentage }}'
-      runs_url: http://localhost:4319/drift?agent={{ $labels.agent | urlquery }}&version={{ $labels.version | urlquery }}&tool={{ $labels.tool | urlquery }}&signal={{ $labels.signal | urlquery }}
+      summary: '{{ $value := $values.A.Value }}{{ $before := $values.B.Value }}{{ $labels.agent }} {{ $labels.version }}{{ with $labels.environment }} in {{ . }}{{ end }} {{ $labels.behaviour }} in {{ $value | printf "%.2g" | humanizePercentage }} of {{ $labels.among }}, {{ if lt $value $before }}down{{ else }}up{{ end }} from {{ $before | printf "%.2g" | humanizePercentage }}'
+      runs_url: http://localhost:4319/drift/{{ $labels.episode | urlquery }}
       runbook_url: http://localhost:4319/runbook#toolwatchdrift
+  - uid: toolwatch-RuleBroken
+    title: ToolwatchRuleBroken
+    condition: C
+    data:
+    - refId: A
+      datasourceUid: prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: A
+        expr: max by (agent, version, environment, rule, owner, severity) (last_over_time(toolwatch_rule_page{job=~".*"}[3m]))
+        instant: true
+        range: false
+    - refId: C
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: C
+        type: math
+        expression: is_number($A) || is_inf($A)
+    noDataState: OK
+    execErrState: Error
+    for: 0s
+    labels: {}
+    annotations:
+      summary: '{{ $labels.agent }} {{ $labels.version }}{{ with $labels.environment }} in {{ . }}{{ end }} broke the rule {{ $labels.rule }}'
+      runs_url: http://localhost:4319/runs?agent={{ $labels.agent | urlquery }}&version={{ $labels.version | urlquery }}{{ with $labels.environment }}&environment={{ . | urlquery }}{{ end }}&check={{ $labels.rule | urlquery }}
+      runbook_url: http://localhost:4319/runbook#toolwatchrulebroken
   - uid: toolwatch-ToolAccuracyFalling
     title: ToolwatchToolAccuracyFalling
     condition: C
@@ -62,7 +99,11 @@ groups:
         to: 0
       model:
         refId: A
-        expr: toolwatch:tool_accuracy:ratio1h{job=~".*"} < on (agent, version, tool, basis) toolwatch:tool_accuracy:floor1h{job=~".*"}
+        expr: |-
+          (toolwatch:tool_accuracy:ratio1h{job=~".*"} < on (agent, version, environment, tool, basis) toolwatch:tool_accuracy:floor1h{job=~".*"})
+          * on (agent) group_left (owner) topk by (agent) (1, max by (agent, owner) (last_over_time(toolwatch_owner_info{job=~".*"}[3m])))
+          or on (agent)
+          (toolwatch:tool_accuracy:ratio1h{job=~".*"} < on (agent, version, environment, tool, basis) toolwatch:tool_accuracy:floor1h{job=~".*"})
         instant: true
         range: false
     - refId: B
@@ -72,7 +113,7 @@ groups:
         to: 0
       model:
         refId: B
-        expr: max by (agent, tool, basis) (toolwatch:tool_accuracy:ratio1w{job=~".*"})
+        expr: max by (agent, environment, tool, basis) (toolwatch:tool_accuracy:ratio1w{job=~".*"})
         instant: true
         range: false
     - refId: C
@@ -90,8 +131,8 @@ groups:
     labels:
       severity: warning
     annotations:
-      summary: '{{ $value := $values.A.Value }}{{ $before := $values.B.Value }}{{ $labels.agent }} {{ $labels.version }} passes the {{ $labels.basis }} in {{ $value | printf "%.2g" | humanizePercentage }} of its {{ $labels.tool }} calls, down from {{ $before | printf "%.2g" | humanizePercentage }}'
-      runs_url: http://localhost:4319/queue?agent={{ $labels.agent | urlquery }}&version={{ $labels.version | urlquery }}&tool={{ $labels.tool | urlquery }}
+      summary: '{{ $value := $values.A.Value }}{{ $before := $values.B.Value }}{{ $labels.agent }} {{ $labels.version }}{{ with $labels.environment }} in {{ . }}{{ end }} passes the {{ $labels.basis }} in {{ $value | printf "%.2g" | humanizePercentage }} of its {{ $labels.tool }} calls, down from {{ $before | printf "%.2g" | humanizePercentage }}'
+      runs_url: http://localhost:4319/queue?agent={{ $labels.agent | urlquery }}&version={{ $labels.version | urlquery }}{{ with $labels.environment }}&environment={{ . | urlquery }}{{ end }}&tool={{ $labels.tool | urlquery }}
       runbook_url: http://localhost:4319/runbook#toolwatchtoolaccuracyfalling
   - uid: toolwatch-PassRateFalling
     title: ToolwatchPassRateFalling
@@ -104,7 +145,11 @@ groups:
         to: 0
       model:
         refId: A
-        expr: toolwatch:pass_rate:ratio3h{job=~".*"} < on (agent, version, rubric, criterion) toolwatch:pass_rate:floor3h{job=~".*"}
+        expr: |-
+          (toolwatch:pass_rate:ratio3h{job=~".*"} < on (agent, version, environment, rubric, criterion) toolwatch:pass_rate:floor3h{job=~".*"})
+          * on (agent) group_left (owner) topk by (agent) (1, max by (agent, owner) (last_over_time(toolwatch_owner_info{job=~".*"}[3m])))
+          or on (agent)
+          (toolwatch:pass_rate:ratio3h{job=~".*"} < on (agent, version, environment, rubric, criterion) toolwatch:pass_rate:floor3h{job=~".*"})
         instant: true
         range: false
     - refId: B
@@ -114,7 +159,7 @@ groups:
         to: 0
       model:
         refId: B
-        expr: max by (agent, rubric, criterion) (toolwatch:pass_rate:ratio1w{job=~".*"})
+        expr: max by (agent, environment, rubric, criterion) (toolwatch:pass_rate:ratio1w{job=~".*"})
         instant: true
         range: false
     - refId: C
@@ -132,8 +177,8 @@ groups:
     labels:
       severity: warning
     annotations:
-      summary: '{{ $value := $values.A.Value }}{{ $before := $values.B.Value }}{{ $labels.agent }} {{ $labels.version }} passes {{ $labels.rubric }}/{{ $labels.criterion }} in {{ $value | printf "%.2g" | humanizePercentage }} of runs, down from {{ $before | printf "%.2g" | humanizePercentage }}'
-      runs_url: http://localhost:4319/runs?agent={{ $labels.agent | urlquery }}&version={{ $labels.version | urlquery }}&criterion={{ $labels.criterion | urlquery }}
+      summary: '{{ $value := $values.A.Value }}{{ $before := $values.B.Value }}{{ $labels.agent }} {{ $labels.version }}{{ with $labels.environment }} in {{ . }}{{ end }} passes {{ $labels.rubric }}/{{ $labels.criterion }} in {{ $value | printf "%.2g" | humanizePercentage }} of runs, down from {{ $before | printf "%.2g" | humanizePercentage }}'
+      runs_url: http://localhost:4319/runs?agent={{ $labels.agent | urlquery }}&version={{ $labels.version | urlquery }}{{ with $labels.environment }}&environment={{ . | urlquery }}{{ end }}&criterion={{ $labels.criterion | urlquery }}
       runbook_url: http://localhost:4319/runbook#toolwatchpassratefalling
   - uid: toolwatch-RuleViolations
     title: ToolwatchRuleViolations
@@ -147,9 +192,16 @@ groups:
       model:
         refId: A
         expr: |-
-          (sum by (agent, version, rule) (increase(toolwatch_rule_violations_total{job=~".*"}[30m])) >= 3)
-            / on (agent, version) group_left sum by (agent, version) (increase(toolwatch_trajectories_total{job=~".*"}[30m]))
-          > 0.01
+          ((sum by (agent, version, environment, rule) (increase(toolwatch_rule_violations_total{job=~".*"}[30m])) >= 3)
+            / on (agent, version, environment) group_left
+          sum by (agent, version, environment) (increase(toolwatch_trajectories_total{job=~".*"}[30m]))
+          > 0.01)
+          * on (agent) group_left (owner) topk by (agent) (1, max by (agent, owner) (last_over_time(toolwatch_owner_info{job=~".*"}[3m])))
+          or on (agent)
+          ((sum by (agent, version, environment, rule) (increase(toolwatch_rule_violations_total{job=~".*"}[30m])) >= 3)
+            / on (agent, version, environment) group_left
+          sum by (agent, version, environment) (increase(toolwatch_trajectories_total{job=~".*"}[30m]))
+          > 0.01)
         instant: true
         range: false
     - refId: C
@@ -167,8 +219,8 @@ groups:
     labels:
       severity: warning
     annotations:
-      summary: "{{ $value := $values.A.Value }}{{ $labels.agent }} {{ $labels.version }} broke the rule {{ $labels.rule }} in {{ $value | printf \"%.2g\" | humanizePercentage }} of the last 30 minutes' runs"
-      runs_url: http://localhost:4319/runs?agent={{ $labels.agent | urlquery }}&version={{ $labels.version | urlquery }}&check={{ $labels.rule | urlquery }}
+      summary: "{{ $value := $values.A.Value }}{{ $labels.agent }} {{ $labels.version }}{{ with $labels.environment }} in {{ . }}{{ end }} broke the rule {{ $labels.rule }} in {{ $value | printf \"%.2g\" | humanizePercentage }} of the last 30 minutes' runs"
+      runs_url: http://localhost:4319/runs?agent={{ $labels.agent | urlquery }}&version={{ $labels.version | urlquery }}{{ with $labels.environment }}&environment={{ . | urlquery }}{{ end }}&check={{ $labels.rule | urlquery }}
       runbook_url: http://localhost:4319/runbook#toolwatchruleviolations
   - uid: toolwatch-JudgeDisagrees
     title: ToolwatchJudgeDisagrees
@@ -219,10 +271,16 @@ groups:
       model:
         refId: A
         expr: |-
-          (sum by (agent) (toolwatch:runs:increase30m{job=~".*"} offset 35m) >= 30
-            or sum by (agent) (toolwatch:runs:increase30m{job=~".*"} offset 1d) >= 30)
-          unless sum by (agent) (toolwatch:runs:increase30m{job=~".*"}) > 0
-          and on () toolwatch_spool_bytes{job=~".*"}
+          ((sum by (agent, environment) (toolwatch:runs:increase30m{job=~".*"} offset 35m) >= 30
+            or sum by (agent, environment) (toolwatch:runs:increase30m{job=~".*"} offset 1d) >= 30)
+          unless sum by (agent, environment) (toolwatch:runs:increase30m{job=~".*"}) > 0
+          and on () toolwatch_spool_bytes{job=~".*"})
+          * on (agent) group_left (owner) topk by (agent) (1, max by (agent, owner) (last_over_time(toolwatch_owner_info{job=~".*"}[3m])))
+          or on (agent)
+          ((sum by (agent, environment) (toolwatch:runs:increase30m{job=~".*"} offset 35m) >= 30
+            or sum by (agent, environment) (toolwatch:runs:increase30m{job=~".*"} offset 1d) >= 30)
+          unless sum by (agent, environment) (toolwatch:runs:increase30m{job=~".*"}) > 0
+          and on () toolwatch_spool_bytes{job=~".*"})
         instant: true
         range: false
     - refId: C
@@ -240,7 +298,7 @@ groups:
     labels:
       severity: warning
     annotations:
-      summary: '{{ $value := $values.A.Value }}{{ $labels.agent }} has had no run for 30 minutes, where about {{ $value | printf "%.0f" }} were expected'
+      summary: '{{ $value := $values.A.Value }}{{ $labels.agent }}{{ with $labels.environment }} in {{ . }}{{ end }} has had no run for 30 minutes, where about {{ $value | printf "%.0f" }} were expected'
       runs_url: http://localhost:4319/?agent={{ $labels.agent | urlquery }}
       runbook_url: http://localhost:4319/runbook#toolwatchagentsilent
 - orgId: 1

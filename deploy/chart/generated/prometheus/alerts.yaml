@@ -4,45 +4,74 @@ groups:
   rules:
   - alert: ToolwatchDrift
     expr: |-
-      max by (agent, version, tool, signal) (last_over_time(toolwatch_drift_ratio{job=~".*", period="after"}[3m]))
-        * on (agent, version, tool, signal) group_right
-      max by (agent, version, tool, signal, behaviour, among) (last_over_time(toolwatch_drift_info{job=~".*"}[3m]))
+      (max by (episode) (last_over_time(toolwatch_drift_ratio{job=~".*", period="after"}[3m]))
+        * on (episode) group_right
+      max by (agent, version, environment, tool, signal, episode, behaviour, among, severity) (
+        last_over_time(toolwatch_drift_info{job=~".*"}[3m])))
+      * on (agent) group_left (owner) topk by (agent) (1, max by (agent, owner) (last_over_time(toolwatch_owner_info{job=~".*"}[3m])))
+      or on (agent)
+      (max by (episode) (last_over_time(toolwatch_drift_ratio{job=~".*", period="after"}[3m]))
+        * on (episode) group_right
+      max by (agent, version, environment, tool, signal, episode, behaviour, among, severity) (
+        last_over_time(toolwatch_drift_info{job=~".*"}[3m])))
     for: 0s
-    labels:
-      severity: critical
+    labels: {}
     annotations:
-      summary: '{{ $before := printf `max(last_over_time(toolwatch_drift_ratio{job=~".*", period="before", agent=%q, version=%q, tool=%q, signal=%q}[3m]))` $labels.agent $labels.version $labels.tool $labels.signal | query | first | value }}{{ $labels.agent }} {{ $labels.version }} {{ $labels.behaviour }} in {{ $value | printf "%.2g" | humanizePercentage }} of {{ $labels.among }}, {{ if lt $value $before }}down{{ else }}up{{ end }} from {{ $before | printf "%.2g" | humanizePercentage }}'
-      runs_url: http://localhost:4319/drift?agent={{ $labels.agent | urlquery }}&version={{ $labels.version | urlquery }}&tool={{ $labels.tool | urlquery }}&signal={{ $labels.signal | urlquery }}
+      summary: '{{ $before := printf `max(last_over_time(toolwatch_drift_ratio{job=~".*", period="before", episode=%q}[3m]))` $labels.episode | query | first | value }}{{ $labels.agent }} {{ $labels.version }}{{ with $labels.environment }} in {{ . }}{{ end }} {{ $labels.behaviour }} in {{ $value | printf "%.2g" | humanizePercentage }} of {{ $labels.among }}, {{ if lt $value $before }}down{{ else }}up{{ end }} from {{ $before | printf "%.2g" | humanizePercentage }}'
+      runs_url: http://localhost:4319/drift/{{ $labels.episode | urlquery }}
       runbook_url: http://localhost:4319/runbook#toolwatchdrift
+  - alert: ToolwatchRuleBroken
+    expr: max by (agent, version, environment, rule, owner, severity) (last_over_time(toolwatch_rule_page{job=~".*"}[3m]))
+    for: 0s
+    labels: {}
+    annotations:
+      summary: '{{ $labels.agent }} {{ $labels.version }}{{ with $labels.environment }} in {{ . }}{{ end }} broke the rule {{ $labels.rule }}'
+      runs_url: http://localhost:4319/runs?agent={{ $labels.agent | urlquery }}&version={{ $labels.version | urlquery }}{{ with $labels.environment }}&environment={{ . | urlquery }}{{ end }}&check={{ $labels.rule | urlquery }}
+      runbook_url: http://localhost:4319/runbook#toolwatchrulebroken
   - alert: ToolwatchToolAccuracyFalling
-    expr: toolwatch:tool_accuracy:ratio1h{job=~".*"} < on (agent, version, tool, basis) toolwatch:tool_accuracy:floor1h{job=~".*"}
+    expr: |-
+      (toolwatch:tool_accuracy:ratio1h{job=~".*"} < on (agent, version, environment, tool, basis) toolwatch:tool_accuracy:floor1h{job=~".*"})
+      * on (agent) group_left (owner) topk by (agent) (1, max by (agent, owner) (last_over_time(toolwatch_owner_info{job=~".*"}[3m])))
+      or on (agent)
+      (toolwatch:tool_accuracy:ratio1h{job=~".*"} < on (agent, version, environment, tool, basis) toolwatch:tool_accuracy:floor1h{job=~".*"})
     for: 10m
     labels:
       severity: warning
     annotations:
-      summary: '{{ $before := printf `max(toolwatch:tool_accuracy:ratio1w{job=~".*", agent=%q, tool=%q, basis=%q})` $labels.agent $labels.tool $labels.basis | query | first | value }}{{ $labels.agent }} {{ $labels.version }} passes the {{ $labels.basis }} in {{ $value | printf "%.2g" | humanizePercentage }} of its {{ $labels.tool }} calls, down from {{ $before | printf "%.2g" | humanizePercentage }}'
-      runs_url: http://localhost:4319/queue?agent={{ $labels.agent | urlquery }}&version={{ $labels.version | urlquery }}&tool={{ $labels.tool | urlquery }}
+      summary: '{{ $before := printf `max(toolwatch:tool_accuracy:ratio1w{job=~".*", agent=%q, environment=%q, tool=%q, basis=%q})` $labels.agent $labels.environment $labels.tool $labels.basis | query | first | value }}{{ $labels.agent }} {{ $labels.version }}{{ with $labels.environment }} in {{ . }}{{ end }} passes the {{ $labels.basis }} in {{ $value | printf "%.2g" | humanizePercentage }} of its {{ $labels.tool }} calls, down from {{ $before | printf "%.2g" | humanizePercentage }}'
+      runs_url: http://localhost:4319/queue?agent={{ $labels.agent | urlquery }}&version={{ $labels.version | urlquery }}{{ with $labels.environment }}&environment={{ . | urlquery }}{{ end }}&tool={{ $labels.tool | urlquery }}
       runbook_url: http://localhost:4319/runbook#toolwatchtoolaccuracyfalling
   - alert: ToolwatchPassRateFalling
-    expr: toolwatch:pass_rate:ratio3h{job=~".*"} < on (agent, version, rubric, criterion) toolwatch:pass_rate:floor3h{job=~".*"}
+    expr: |-
+      (toolwatch:pass_rate:ratio3h{job=~".*"} < on (agent, version, environment, rubric, criterion) toolwatch:pass_rate:floor3h{job=~".*"})
+      * on (agent) group_left (owner) topk by (agent) (1, max by (agent, owner) (last_over_time(toolwatch_owner_info{job=~".*"}[3m])))
+      or on (agent)
+      (toolwatch:pass_rate:ratio3h{job=~".*"} < on (agent, version, environment, rubric, criterion) toolwatch:pass_rate:floor3h{job=~".*"})
     for: 10m
     labels:
       severity: warning
     annotations:
-      summary: '{{ $before := printf `max(toolwatch:pass_rate:ratio1w{job=~".*", agent=%q, rubric=%q, criterion=%q})` $labels.agent $labels.rubric $labels.criterion | query | first | value }}{{ $labels.agent }} {{ $labels.version }} passes {{ $labels.rubric }}/{{ $labels.criterion }} in {{ $value | printf "%.2g" | humanizePercentage }} of runs, down from {{ $before | printf "%.2g" | humanizePercentage }}'
-      runs_url: http://localhost:4319/runs?agent={{ $labels.agent | urlquery }}&version={{ $labels.version | urlquery }}&criterion={{ $labels.criterion | urlquery }}
+      summary: '{{ $before := printf `max(toolwatch:pass_rate:ratio1w{job=~".*", agent=%q, environment=%q, rubric=%q, criterion=%q})` $labels.agent $labels.environment $labels.rubric $labels.criterion | query | first | value }}{{ $labels.agent }} {{ $labels.version }}{{ with $labels.environment }} in {{ . }}{{ end }} passes {{ $labels.rubric }}/{{ $labels.criterion }} in {{ $value | printf "%.2g" | humanizePercentage }} of runs, down from {{ $before | printf "%.2g" | humanizePercentage }}'
+      runs_url: http://localhost:4319/runs?agent={{ $labels.agent | urlquery }}&version={{ $labels.version | urlquery }}{{ with $labels.environment }}&environment={{ . | urlquery }}{{ end }}&criterion={{ $labels.criterion | urlquery }}
       runbook_url: http://localhost:4319/runbook#toolwatchpassratefalling
   - alert: ToolwatchRuleViolations
     expr: |-
-      (sum by (agent, version, rule) (increase(toolwatch_rule_violations_total{job=~".*"}[30m])) >= 3)
-        / on (agent, version) group_left sum by (agent, version) (increase(toolwatch_trajectories_total{job=~".*"}[30m]))
-      > 0.01
+      ((sum by (agent, version, environment, rule) (increase(toolwatch_rule_violations_total{job=~".*"}[30m])) >= 3)
+        / on (agent, version, environment) group_left
+      sum by (agent, version, environment) (increase(toolwatch_trajectories_total{job=~".*"}[30m]))
+      > 0.01)
+      * on (agent) group_left (owner) topk by (agent) (1, max by (agent, owner) (last_over_time(toolwatch_owner_info{job=~".*"}[3m])))
+      or on (agent)
+      ((sum by (agent, version, environment, rule) (increase(toolwatch_rule_violations_total{job=~".*"}[30m])) >= 3)
+        / on (agent, version, environment) group_left
+      sum by (agent, version, environment) (increase(toolwatch_trajectories_total{job=~".*"}[30m]))
+      > 0.01)
     for: 0s
     labels:
       severity: warning
     annotations:
-      summary: "{{ $labels.agent }} {{ $labels.version }} broke the rule {{ $labels.rule }} in {{ $value | printf \"%.2g\" | humanizePercentage }} of the last 30 minutes' runs"
-      runs_url: http://localhost:4319/runs?agent={{ $labels.agent | urlquery }}&version={{ $labels.version | urlquery }}&check={{ $labels.rule | urlquery }}
+      summary: "{{ $labels.agent }} {{ $labels.version }}{{ with $labels.environment }} in {{ . }}{{ end }} broke the rule {{ $labels.rule }} in {{ $value | printf \"%.2g\" | humanizePercentage }} of the last 30 minutes' runs"
+      runs_url: http://localhost:4319/runs?agent={{ $labels.agent | urlquery }}&version={{ $labels.version | urlquery }}{{ with $labels.environment }}&environment={{ . | urlquery }}{{ end }}&check={{ $labels.rule | urlquery }}
       runbook_url: http://localhost:4319/runbook#toolwatchruleviolations
   - alert: ToolwatchJudgeDisagrees
     expr: |-
@@ -60,15 +89,21 @@ groups:
       runbook_url: http://localhost:4319/runbook#toolwatchjudgedisagrees
   - alert: ToolwatchAgentSilent
     expr: |-
-      (sum by (agent) (toolwatch:runs:increase30m{job=~".*"} offset 35m) >= 30
-        or sum by (agent) (toolwatch:runs:increase30m{job=~".*"} offset 1d) >= 30)
-      unless sum by (agent) (toolwatch:runs:increase30m{job=~".*"}) > 0
-      and on () toolwatch_spool_bytes{job=~".*"}
+      ((sum by (agent, environment) (toolwatch:runs:increase30m{job=~".*"} offset 35m) >= 30
+        or sum by (agent, environment) (toolwatch:runs:increase30m{job=~".*"} offset 1d) >= 30)
+      unless sum by (agent, environment) (toolwatch:runs:increase30m{job=~".*"}) > 0
+      and on () toolwatch_spool_bytes{job=~".*"})
+      * on (agent) group_left (owner) topk by (agent) (1, max by (agent, owner) (last_over_time(toolwatch_owner_info{job=~".*"}[3m])))
+      or on (agent)
+      ((sum by (agent, environment) (toolwatch:runs:increase30m{job=~".*"} offset 35m) >= 30
+        or sum by (agent, environment) (toolwatch:runs:increase30m{job=~".*"} offset 1d) >= 30)
+      unless sum by (agent, environment) (toolwatch:runs:increase30m{job=~".*"}) > 0
+      and on () toolwatch_spool_bytes{job=~".*"})
     for: 5m
     labels:
       severity: warning
     annotations:
-      summary: '{{ $labels.agent }} has had no run for 30 minutes, where about {{ $value | printf "%.0f" }} were expected'
+      summary: '{{ $labels.agent }}{{ with $labels.environment }} in {{ . }}{{ end }} has had no run for 30 minutes, where about {{ $value | printf "%.0f" }} were expected'
       runs_url: http://localhost:4319/?agent={{ $labels.agent | urlquery }}
       runbook_url: http://localhost:4319/runbook#toolwatchagentsilent
 - name: toolwatch-health

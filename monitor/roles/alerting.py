@@ -1,0 +1,69 @@
+"""What rubrics add to alerts: the rules that page when broken, and the owner of each agent.
+
+A counter cannot page for one violation: Prometheus sees no increase in a new series, and a process may die before it
+is scraped. So a violation is committed to Redis with its run, and every evaluator shows it as a gauge.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import msgspec
+
+from monitor.drift.episode import is_production
+from monitor.drift.live import metrics as drift_metrics
+from monitor.metrics.labels import LABELS, OF_RUN, environment_label, label
+from monitor.metrics.snapshot import Snapshot, family
+from monitor.rubric import Rubric
+from monitor.rubric.records import fits
+from monitor.store.database import Database
+from monitor.store.transaction import Transaction
+from monitor.trajectory import Trajectory
+
+PAGE_SECONDS = 1800  # How long after its last violation a rule's alert lasts.
+MOST_PAGES = 200
+
+_OF_PAGE = [*OF_RUN, "rule", "owner", "severity"]
+
+
+_GAUGES = Snapshot()
+
+
+class Alerting:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._key = database.key("pages")  # A sorted set of gauges' labels, by the time of the last violation.
+
+    def add(self, step: Transaction, runs: Sequence[Trajectory], rubrics: Sequence[Rubric], now: float) -> None:
+        if pages := {page for run in runs if run.findings for page in _pages(run, rubrics)}:
+            for page in pages:
+                step.add("ZADD", self._key, now, msgspec.json.encode(page))
+            step.add("ZREMRANGEBYRANK", self._key, 0, -MOST_PAGES - 1)
+            step.add("EXPIRE", self._key, PAGE_SECONDS)
+
+    async def show(self, rubrics: Sequence[Rubric]) -> None:
+        # Drift's baselines name the agents that have gone silent, whose alerts need an owner too.
+        agents = {*LABELS.agents, *(label(baseline.agent) for baseline in drift_metrics.MIRROR.baselines)}
+        owners = [((agent, owner), 1) for agent in agents if (owner := _owner(agent, rubrics))]
+        recent = await self._database.redis.zrangebyscore(self._key, await self._database.now() - PAGE_SECONDS, "+inf")
+        pages = [(msgspec.json.decode(page, type=list[str]), 1) for page in recent]
+        _GAUGES.families = [
+            family("rule_page", "1 for half an hour after a rule whose severity is page was broken.", _OF_PAGE, pages),
+            family("owner_info", "1 for each agent whose rubric names an owner.", ["agent", "owner"], owners),
+        ]
+
+
+def _pages(run: Trajectory, rubrics: Sequence[Rubric]) -> Iterator[tuple[str, ...]]:
+    broken = {finding.check for finding in run.findings if finding.severity == "flag"}
+    for rubric in rubrics:
+        for rule in rubric.rules:
+            if rule.severity == "page" and rule.name in broken and rubric.applies(run):
+                who = label(run.agent), label(run.version), environment_label(run.environment)
+                owner = rubric.owner or _owner(run.agent, rubrics)
+                yield *who, rule.name, owner, "critical" if is_production(run.environment) else "warning"
+
+
+def _owner(agent: str, rubrics: Sequence[Rubric]) -> str:
+    """A rubric that names the agent comes before one that covers every agent."""
+    for rubric in sorted(rubrics, key=lambda rubric: not rubric.applies_to.agent):
+        if rubric.owner and (not rubric.applies_to.agent or fits(rubric.applies_to.agent, agent)):
+            return rubric.owner
+    return ""
