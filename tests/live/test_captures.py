@@ -4,6 +4,7 @@ import json
 import random
 
 from tests.support.processes import eventually, toolwatch
+from tests.support.recordings import RECORDINGS
 
 SPREAD_OVER_TRACES = ("_noroot", "_double")
 
@@ -35,6 +36,19 @@ def test_serve_and_eval_agree_on_every_capture(shared, serve):
     assert live.keys() == expected.keys()
     for run_id, run in expected.items():
         assert live[run_id] == run
+
+
+def test_serve_and_eval_agree_on_every_recording(serve):
+    files = RECORDINGS.values()
+    expected = comparable(json.loads(toolwatch("eval", *files, "--json", "--no-redact").stdout)["trajectories"])
+    assert len(expected) == len(files)
+
+    receiver = serve("--roles", "receive")
+    for body in (line for path in files for line in path.read_bytes().splitlines()):
+        signal = "logs" if body.startswith(b'{"resourceLogs"') else "traces"
+        assert receiver.send(body, signal=signal, content_type="application/json").status_code == 200
+    central = serve("--roles", "evaluate,web", "--no-redact", "--idle", 0)
+    assert comparable(central.wait_for(len(expected))) == expected
 
 
 def test_a_run_spread_over_traces_is_reported_as_a_gap_with_its_fix(shared, serve):

@@ -10,11 +10,14 @@ from msgspec import structs
 
 from monitor.dialects import ACTIVITY_KEYS, link_keys
 from monitor.rebuild import rebuild_all
+from monitor.span import Span
 from monitor.trajectory import Trajectory
 from tests.support.conventions import CONVENTIONS
+from tests.support.recordings import recordings
 from tests.support.spans import PLAIN, Trace, ask, user
 
 TRACES = [build().spans for build in CONVENTIONS.values()]
+TRACES += [[record for record in records if isinstance(record, Span)] for records in recordings().values()]
 BYSTANDER = CONVENTIONS["genai_attributes"]()
 KEYS = sorted({key for spans in TRACES for span in spans for key in span.attributes} | ACTIVITY_KEYS | link_keys(PLAIN))
 WORDS = [
