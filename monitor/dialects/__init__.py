@@ -1,11 +1,15 @@
-"""One file per tracing convention, each turning a span into a neutral step. A file is one of three kinds:
+"""Turns each producer's spans into `Step`s, which have no vendor's names in them. A dialect is one of three kinds:
 
 - A convention has `KEYS`, the attributes that mark its spans, and `read(span)`.
-- A framework that only bends a convention has `SCOPE`, the start of its instrumentation scope's name (or several),
-  and `refine(step)`.
-- A product whose attribute names are too common to mark anything has `SCOPE` and `read(span)`.
+- A framework that departs from a convention in small ways has `refine(step)`, which corrects what the convention
+  read, and `SCOPE`, one or more prefixes of its instrumentation scope's name.
+- A product whose attribute names are too generic to recognise, such as `input`, has `SCOPE` and `read(span)`.
+  The receiver keeps a span's content only if it has one of `ACTIVITY_KEYS`.
 
 Where one step's facts are spread over several spans or log records, `gather(steps, spans)` collects them afterwards.
+
+The other files are shared. `values` parses attributes, `shapes` messages, `parts` their parts, `results` what tools
+return, and `definitions` the tools offered.
 """
 
 from collections.abc import Callable, Iterable, Mapping
@@ -60,7 +64,7 @@ _GATHERERS: dict[_Reader, _Gatherer] = {each.read: each.gather for each in (clau
 _LOGS = frozenset((*genai.MESSAGE_EVENTS, genai.CHOICE, genai.DETAILS, *claude_code.LOGS, *codex.LOGS))
 
 ACTIVITY_KEYS = frozenset((*_READERS, *claude_code.KEYS, *unknown.KEYS))
-"""A span with any of these attributes is needed whole. Of any other, its ids, times, status and `link_keys` do."""
+"""A span with any of these attributes is kept whole. Any other needs only its ids, times, status and `link_keys`."""
 
 
 def link_keys(reading: Reading) -> frozenset[str]:
@@ -105,7 +109,7 @@ def _read(span: Span) -> tuple[_Reader, Step] | None:
                     step.fill_from(genai.read_as(step.kind, span))
                 step = refine(step) if refine else step
                 return (reader, step) if step else None
-            # A convention that passes over its own span, such as an embedding's, has the last word on it.
+            # The convention skipped its own span, such as an embedding's. A later one might take it for a model call.
             if "gen_ai.operation.name" not in attributes and key not in pydantic_ai.KEYS:
                 return None
     return None

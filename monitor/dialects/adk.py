@@ -75,7 +75,7 @@ def _with_bare_results(message: Json) -> Json:
 
 
 def _is_quoted(message: Json) -> bool:
-    """After a transfer, what other agents did comes back as if the user had said it."""
+    """After a transfer, ADK quotes other agents' turns in a user message that begins "For context:"."""
     parts = mapping(message).get("parts")
     opening = first(mapping(parts[0]), "text", "content") if isinstance(parts, list) and len(parts) > 1 else None
     return isinstance(opening, str) and opening.startswith("For context:")

@@ -58,13 +58,13 @@ def may_be_own(key: str) -> bool:
 
 
 def environment(holders: Sequence[Attributes]) -> str | None:
-    """The current convention's name is preferred, wherever it is: OpenLIT always writes "default" under the older."""
+    """The newer attribute name wins on any span or resource, since OpenLIT writes "default" under the older one."""
     names = (named(holder, (key,)) for key in _ENVIRONMENT for holder in holders if key in holder)
     return next((name for name in names if name and len(name) <= LONGEST_VALUE), None)
 
 
 def own_attributes(holders: Sequence[Attributes]) -> dict[str, str]:
-    """The application's attributes, metadata and tags. An earlier holder wins a key, and the places under the cap."""
+    """The application's attributes, metadata and tags. Earlier holders win a repeated key, and fill the cap first."""
     return capped(pair for holder in holders for pair in _pairs(holder))
 
 

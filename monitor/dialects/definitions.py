@@ -33,11 +33,11 @@ _OFFERED_AS = {
 class Listing(NamedTuple):
     tools: tuple[Tool, ...]
     open_ended: bool = False  # An entry stands for tools that it does not name, such as an MCP server's.
-    unreadable: int = 0  # Entries.
+    unreadable: int = 0  # How many entries could not be read.
 
 
 def read(value: Json) -> Listing:
-    """Reads a definition or a list of them, as values or JSON text. An odd entry costs only itself."""
+    """Reads a definition or a list of them, as values or JSON text. An unreadable entry is counted and skipped."""
     if isinstance(value, str):
         # Every model call of every run repeats the same text.
         return _from_text(value) if len(value) <= LONGEST_CACHED else _from_text.__wrapped__(value)
@@ -45,7 +45,7 @@ def read(value: Json) -> Listing:
     found = [tool for listing in listings for tool in listing.tools]
     by_name = {tool.name: tool for tool in found}
     if len(by_name) < len(found):
-        # Two namespaces can each have a tool of one name, and a call fits one schema or the other.
+        # Two namespaces can each have a tool of one name. If their schemas differ, neither can validate a call.
         by_name |= {tool.name: tool for tool in found if tool.parameters}
         unsure = {tool.name for tool in found if tool.parameters not in (None, by_name[tool.name].parameters)}
         by_name |= {name: structs.replace(by_name[name], parameters=None) for name in unsure}

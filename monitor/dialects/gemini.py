@@ -7,12 +7,10 @@ from monitor.dialects.items import Item, Reply, Request
 from monitor.dialects.values import first, label, mapping, sequence, text, tidy
 from monitor.trajectory import Json
 
-_PARTS = frozenset(("executable_code", "code_execution_result", "tool_call", "tool_response")) | {
-    "executableCode",
-    "codeExecutionResult",
-    "toolCall",
-    "toolResponse",
-}
+_PARTS = frozenset(
+    {"executable_code", "code_execution_result", "tool_call", "tool_response"}
+    | {"executableCode", "codeExecutionResult", "toolCall", "toolResponse"}
+)
 # The tool that each kind of grounding chunk comes from.
 _GROUNDED_BY = {
     "web": "google_search",

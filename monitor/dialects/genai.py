@@ -34,6 +34,7 @@ def read(span: Span) -> Step | None:
 
 
 def read_as(kind: Kind, span: Span) -> Step:
+    """Reads the GenAI attributes of a span whose kind the caller has decided."""
     values = _with_details(span) if span.events else span.attributes
     step = Step(span, kind, agent=agent_name(values.get("gen_ai.agent.name")))
     if kind == "handoff":
@@ -83,7 +84,7 @@ def is_response_id(conversation: object) -> bool:
 
 
 def _with_details(span: Span) -> Attributes:
-    """Where content goes to events, the span's own copy of an attribute is the poorer one."""
+    """The span's attributes, overridden by those of its content events, which are more complete."""
     values = dict(span.attributes)
     for event in span.events:
         if event.name in (DETAILS, "gen_ai.content.prompt", "gen_ai.content.completion"):
@@ -111,7 +112,7 @@ def _indexed(values: Attributes, prefix: str, role: str) -> Lazy:
 
 
 def _content(value: Any) -> Any:
-    """Content blocks may be written as JSON text, and so may a user's words or a structured answer."""
+    """Parses content blocks that were written as JSON text. Other JSON, such as a structured answer, stays text."""
     blocks = loosely(value) if isinstance(value, str) and value.startswith("[{") else None
     return blocks if isinstance(blocks, list) and shapes.read({"role": "user", "parts": blocks}) else value
 

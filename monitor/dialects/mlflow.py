@@ -44,7 +44,7 @@ def read(span: Span) -> Step | None:
 
 
 def gather(steps: Mapping[str, Step], spans: Mapping[str, Span]) -> None:
-    """For Codex, MLflow makes model spans only of messages with words, so the turn's own span is the better account."""
+    """Ignores MLflow's model spans for Codex: replies with only calls have none, and the turn's span has it all."""
     for step in steps.values():
         if step.kind == "model" and (parent := spans.get(step.span.parent_id or "")) and parent.name == _CODEX_TURN:
             step.kind, step.inputs, step.outputs = "chain", None, None

@@ -103,7 +103,7 @@ def _model(span: Span, request: Json, response: Json) -> Step:
 
 
 def _is_whole_request(given: Json) -> bool:
-    """Bedrock's is its list of messages alone."""
+    """Whether `input.value` is the provider's own request. For Bedrock it is only the list of messages."""
     body = mapping(given)
     if "model" in body and isinstance(body.get("input"), str):
         return True
@@ -118,7 +118,7 @@ def _instructions(body: dict[str, Json]) -> Json:
 
 
 def _is_whole_response(returned: Json) -> bool:
-    """Of the APIs that run tools themselves, whose calls and results the flattened copy leaves out or renames."""
+    """Whether `output.value` is the provider's own response, which has hosted calls that the flattened copy lacks."""
     body = mapping(returned)
     if body.get("object") == "response":
         return bool(sequence(body.get("output")))

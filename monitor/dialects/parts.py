@@ -127,7 +127,7 @@ def _untyped(part: _Part, role: Role, extras: Extras) -> Sequence[Item]:
 
 
 def _typed(category: _Category | None, part: _Part, role: Role, extras: Extras, key: str = "") -> Sequence[Item] | None:
-    """None if it cannot be read."""
+    """The items in a part of this category, or None if the part does not have that category's shape."""
     if category == "text" and (words := part.get("content") or part.get("text") or part.get("refusal")):
         return () if part.get("thought") else _said(role, words)
     if category == "request":
@@ -187,7 +187,7 @@ def request(call: _Part) -> Request | None:
 
 
 def _provider_call(kind: str, item: _Part) -> list[Item]:
-    """A call of a tool that the provider defines. With no `call_id` to answer, it ran the tool and has the result."""
+    """A call of a provider's tool. With a `call_id` the application runs it; otherwise the item holds the result."""
     tool = label(item.get("name")) or ("programmatic_tool_calling" if kind == "program" else kind.removesuffix("_call"))
     call_id = label(first(item, "approval_request_id", *_IDS))
     given = first(item, "arguments", "action", "operation")
@@ -252,7 +252,7 @@ def _without_type(value: Json) -> Json:
 
 
 def arguments(value: Json) -> tuple[Json, str | None]:
-    """A call's arguments, and the model's text if it is not JSON. Neither, if they are not on the wire whole."""
+    """Returns (arguments, None), or (None, text) if the model's text is not JSON, or (None, None) if it was cut."""
     if not isinstance(value, str):
         return tidy(value), None
     if is_cut(value):

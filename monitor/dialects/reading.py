@@ -34,7 +34,7 @@ class Reading:
     conversation_attributes: Sequence[str] = ()
     tool_error_pattern: str | None = None
     dispatch_tools: Sequence[str] = ()
-    dispatchers: dict[str, list[str]] = field(init=False, repr=False, compare=False)  # Their arguments' names, by tool.
+    dispatchers: dict[str, list[str]] = field(init=False, repr=False, compare=False)  # Tool -> its two argument names.
     keys: frozenset[str] = field(init=False, repr=False, compare=False)
     _failure: Any = field(init=False, repr=False, compare=False)
 

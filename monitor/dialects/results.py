@@ -52,7 +52,7 @@ def _mcp_error_flag(value: Json) -> Json:
 
 
 def _scalar(short: str) -> Json:
-    """A short number or truth value. Longer runs of digits are identifiers, and "007" is not 7."""
+    """A short number or truth value. Longer runs of digits are ids, and stay text, as does "007"."""
     try:
         value = parse(short)
     except Unreadable:

@@ -20,20 +20,20 @@ _JUMPS = ("ParentCommand",)
 
 
 class Step(Struct, gc=False):
-    """A dialect fills in what its span has. None means that it is not on the wire."""
+    """One agent, model or tool span. A dialect fills in what the span has, and leaves the rest as None."""
 
     span: Span
     kind: Kind
     name: str | None = None  # Of the tool, or of the chain.
     agent: str | None = None  # Who acts; in a handoff, who takes over.
     conversation: str | None = None
-    solo: bool = False  # An agent that runs beneath it, outside any call, is a guardrail and never takes over.
-    paused: bool = False  # It stopped to wait for a person, by a mark other than an exception.
+    solo: bool = False  # It hands off only to siblings, so an agent directly beneath it is a guardrail.
+    paused: bool = False  # It stopped to wait for a person. A pause by exception is found by `failure`.
     graph_step: int | None = None  # LangGraph's count of steps, which starts at 1 and runs on from turn to turn.
     problem: str | None = None  # Why some of the span could not be read.
     hides_calls: bool = False  # What could not be read may hold a call.
 
-    # Messages stay as they came until they are needed: most are repeats.
+    # Messages are parsed only when needed, since each model call's input repeats the one before.
     inputs: Json = None
     outputs: Json = None
     instructions: Json = None
@@ -51,12 +51,13 @@ class Step(Struct, gc=False):
     result: Json = None
     schema: Json = None
     approval: Approval | None = None  # What a person decided about the call, where the framework records it.
-    failed: bool = False  # By a mark other than the span's status.
-    transport: bool = False  # It carries a call that another span may stand for.
-    inner_failed: bool = False  # By the word of a span beneath it, for the same call.
+    failed: bool = False  # An attribute or the result says so. The span's status is read by `failure`.
+    transport: bool = False  # A protocol's span, such as MCP's, for a call that the framework may also record.
+    inner_failed: bool = False  # A span beneath it, which records the same call, failed.
     outcome_known: bool = True  # False if the span ends well even when its tool fails.
 
     def offer(self, value: Json) -> None:
+        """Sets the tools offered, from definitions in any provider's form."""
         if value is None:
             return
         listing = definitions.read(value)
@@ -67,7 +68,7 @@ class Step(Struct, gc=False):
             self.problem = "its list of tools holds no definition of a known shape"
 
     def note(self, extras: shapes.Extras, *, hides_calls: bool) -> None:
-        """Takes in what its messages held besides words, calls and results."""
+        """Records the tool definitions and unread parts that were found in its messages."""
         if extras.definitions and self.tools is not None:
             self.tools = (*self.tools, *definitions.read(extras.definitions).tools)
         if extras.unread:
@@ -83,7 +84,7 @@ class Step(Struct, gc=False):
         self.failed = self.failed or bool(reply.failed)
 
     def fill_from(self, other: "Step") -> None:
-        """Takes what it lacks from another account of the same step."""
+        """Fills its empty fields from another record of the same step."""
         for field in _FILLED:
             if getattr(self, field) is None:
                 setattr(self, field, getattr(other, field))
@@ -142,6 +143,6 @@ def with_langchain_metadata(step: Step, metadata: Json) -> Step:
 
 
 def prefixed(span: Span, prefix: str) -> dict[str, Json]:
-    """LangChain's metadata, where each key is an attribute."""
+    """LangChain's metadata, from an instrumentation that writes each key as an attribute under this prefix."""
     keys = ("lc_agent_name", "thread_id", "lc_tool_call_id", "langgraph_step")
     return {key: loosely(span.attributes.get(prefix + key)) for key in keys}

@@ -1,4 +1,4 @@
-"""What no dialect reads, so that a gap can name it: spans like calls, and attributes like content."""
+"""Finds spans that look like calls and attributes that look like content, but went unread, so a gap can name them."""
 
 import re
 from typing import NamedTuple

@@ -95,6 +95,7 @@ def tidy(value: Json) -> Json:
 
 
 def _mended(value: Json, depth: int) -> Json:
+    """Replaces what JSON libraries reject: lone surrogates, deep nesting, huge integers and NaN."""
     if isinstance(value, str):
         return value if value.isascii() else value.encode(errors="replace").decode()
     if isinstance(value, dict | list | tuple):
