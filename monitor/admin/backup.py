@@ -10,6 +10,7 @@ from monitor.drift.live.store import DriftBackup, DriftStore
 from monitor.errors import InputError
 from monitor.history import REVIEWED, History, Selection
 from monitor.judge.live.labels import Label, Labels
+from monitor.judge.live.problems import Problem, ProblemStore
 from monitor.redact.scanner import PLACEHOLDER
 from monitor.review import decisions
 from monitor.review.paths import AcceptedPath, AcceptedPaths
@@ -61,6 +62,7 @@ class Backup(Record, kw_only=True):
     labels: list[Label]
     paths: list[AcceptedPath]
     drift: DriftBackup
+    problems: tuple[Problem, ...] = ()
 
     @property
     def summary(self) -> str:
@@ -118,6 +120,7 @@ async def dump(database: Database, history: History) -> Backup:
         labels=labels,
         paths=paths,
         drift=drift,
+        problems=tuple((await ProblemStore(database).read()).by_id.values()),
     )
 
 
@@ -129,6 +132,7 @@ async def restore(database: Database, history: History, backup: Backup) -> None:
         await _restore_runs(database, history, backup.runs[start : start + _BATCH])
     await Labels(database).restore(backup.labels)
     await DriftStore(database).restore(backup.drift)
+    await ProblemStore(database).restore(backup.problems)
     step = database.transaction()
     for path in backup.paths:
         paths.add(step, path)

@@ -4,6 +4,7 @@ import pytest
 
 from monitor.admin import backup
 from monitor.errors import InputError
+from monitor.judge.live.problems import Problem, ProblemStore
 from monitor.redact import Redactor
 from monitor.settings import Settings
 from monitor.store.database import Database
@@ -65,6 +66,25 @@ async def test_all_that_people_entered_comes_back_and_stays(
     await Retention(elsewhere, Settings(retention_mb=0.001)).sweep()
     await open_history(elsewhere, history_gb=1e-9).retention.sweep()
     assert set(await listed(restored)) == {run.id for run in entered[:4]} | episode.examples
+
+
+async def test_problems_come_back_and_a_later_change_to_one_stays(web, database, elsewhere, history, open_history):
+    await store(database, make_run(flags=["a"]), make_run(flags=["b"]))
+    kept, replaced = (each["id"] for each in (await web.get("/api/v1/problems")).json()["problems"])
+    named, step = Problem.named("support", "Refunds twice"), database.transaction()
+    ProblemStore(database).add(step, [named], 0)
+    await step.commit()
+    for id in (kept, replaced):
+        (await web.patch(f"/api/v1/problems/{id}", json={"status": "muted"})).raise_for_status()
+    there = ProblemStore(elsewhere)
+    for id, year in ((kept, 2999), (replaced, 2000)):
+        await there.replace(await there.read(), Problem(id=id, agent="support", changed_at=f"{year}-01-01T00:00:00Z"))
+
+    saved = backup.decode(backup.encode(await backup.dump(database, history)).decode())
+    await backup.restore(elsewhere, open_history(elsewhere), saved)
+    found = (await there.read()).by_id
+    assert (found[kept].status, found[replaced].status) == ("open", "muted")
+    assert await there.titles("support", most=5) == {named.id: "Refunds twice"}
 
 
 async def test_a_backup_can_be_imported_into_a_new_data_folder(database, history, entered, tmp_path):

@@ -3,7 +3,7 @@
 Which faults belong to a problem is stored on the runs. A check's problem has no record until someone changes it.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal
 
 import msgspec
@@ -85,6 +85,18 @@ class ProblemStore:
             step.expect("HGET", self._records, problem.id, reply=read.encoded.get(problem.id))
             step.add("HSET", self._records, problem.id, msgspec.json.encode(problem))
         return not await step.commit()
+
+    async def restore(self, saved: Sequence[Problem]) -> None:
+        """From a backup. Of two records of one problem, the one that a person changed last stays."""
+        while True:
+            present, step = await self.read(), self._database.transaction()
+            self.add(step, saved, await self._database.now())
+            for problem in saved:
+                step.expect("HGET", self._records, problem.id, reply=present.encoded.get(problem.id))
+                if (own := present.by_id.get(problem.id)) and (problem.changed_at or "") > (own.changed_at or ""):
+                    step.add("HSET", self._records, problem.id, msgspec.json.encode(problem))
+            if not await step.commit():
+                return
 
     async def expire(self, before: float) -> None:
         """Drops the judge's problems that were last seen before then, unless a person has worked on them."""
