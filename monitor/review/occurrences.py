@@ -1,5 +1,6 @@
 """Counts in history where problems occur, and in how much traffic. These functions block."""
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -23,17 +24,21 @@ _fault, _run, _judged = tables.faults.c, tables.runs.c, tables.judged.c
 
 
 class Window(NamedTuple):
-    """The keys of the first and last run that shares are taken of."""
+    """The runs that shares are taken of, by their keys.
 
-    first: int
+    The trend's periods hold equal numbers of runs, so that one failure in a quiet night does not look like a spike.
+    """
+
+    starts: list[int]  # Of each period.
     last: int
 
     @property
-    def step(self) -> int:
-        return (self.last - self.first) // PERIODS + 1
+    def first(self) -> int:
+        return self.starts[0]
 
     def period(self, at: ColumnElement[int]) -> ColumnElement[int]:
-        return ((at - self.first) // literal(self.step, BigInteger)).label("period")
+        ends = [*self.starts[1:], self.last + 1]
+        return case(*((at < literal(end, BigInteger), period) for period, end in enumerate(ends))).label("period")
 
     def narrow(self, selection: Selection) -> Selection:
         return structs.replace(selection, since=self.first / 1e6, until=(self.last + 1) / 1e6)
@@ -53,11 +58,12 @@ def window(connection: Connection, selection: Selection, kept_since: float) -> W
     """Leaves out the time from which history has dropped runs: it drops clean ones first, which would raise shares."""
     at = key_of(keys := queries.matching(connection.dialect.name, selection))
     whole_since = max(connection.execute(select(tables.state.c.cut)).scalar_one() + 1, round(kept_since * 1e6))
-    newest = keys.where(at >= whole_since).order_by(at.desc()).limit(MOST_RUNS).subquery()
-    first, last = connection.execute(select(func.min(newest.c.at), func.max(newest.c.at))).one()
-    if first is None:
+    found = connection.scalars(keys.where(at >= whole_since).order_by(at.desc()).limit(MOST_RUNS)).all()[::-1]
+    if not found:
         return None
-    return Window(first if selection.since is not None else max(first, last - _DEFAULT_MICROSECONDS), last)
+    if selection.since is None:
+        found = found[bisect_left(found, found[-1] - _DEFAULT_MICROSECONDS) :]
+    return Window(sorted({found[len(found) * period // PERIODS] for period in range(PERIODS)}), found[-1])
 
 
 def traffic(connection: Connection, selection: Selection, within: Window) -> list[Cell]:

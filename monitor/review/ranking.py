@@ -12,7 +12,7 @@ from monitor.history import Selection, rows, tables
 from monitor.judge.estimates import Interval
 from monitor.judge.live.problems import Problem, Problems, Status
 from monitor.review import occurrences
-from monitor.review.occurrences import PERIODS, Conditions, Waiting
+from monitor.review.occurrences import Conditions, Waiting
 from monitor.review.shares import Traffic, split
 from monitor.trajectory import Record, Trajectory, timestamp
 
@@ -43,7 +43,8 @@ class ProblemSummary(Record, kw_only=True):
 
     `source` is `ungrouped` for the failures of one criterion that the judge has not sorted into problems.
     `share` is of all selected runs, and null if nothing looked for the problem there. It was seen in `runs` of them.
-    `trend` is the share in equal periods, oldest first. `reopened` means that it was resolved, and has come back.
+    `trend` is the share in up to 12 periods with equal numbers of runs, oldest first.
+    `reopened` means that it was resolved, and has come back.
     """
 
     id: str
@@ -98,7 +99,7 @@ class Ranking:
         self._waiting = occurrences.waiting(connection, selection, wanted, known.merged)
         self._causes = self._read_causes()
         self._traffic, by_period = Traffic(self._cells), split(self._cells, "period")
-        self._periods = [Traffic(by_period[period]) for period in range(PERIODS)]
+        self._periods = [Traffic(by_period[period]) for period in range(len(window.starts) if window else 0)]
         self._versions = {key: Traffic(cells) for key, cells in split(self._cells, "agent", "version").items()}
         self._reopened = occurrences.comebacks(connection, known, list(self._causes)).keys()
 

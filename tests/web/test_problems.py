@@ -95,7 +95,7 @@ async def test_shares_are_of_every_agents_traffic_and_the_trend_shows_when_it_be
     await runs_of(database, 20, agent="sales")
     assert (await shares(web), await shares(web, "agent=support")) == ({LOOPS: 0.25}, {LOOPS: 0.5})
     problem = (await problems(web, "agent=support"))[LOOPS]
-    assert problem["trend"] == [0, *[None] * 10, 1]
+    assert problem["trend"] == [0] * 6 + [1] * 6
     assert {each["version"]: each["share"]["rate"] for each in problem["versions"]} == {"1.0": 0, "1.1": 1}
 
 
