@@ -1,6 +1,7 @@
 """Spans and log records as plain values: what dialects read, whatever the wire format was."""
 
 from collections.abc import Iterable
+from hashlib import blake2b
 from typing import Any
 
 from msgspec import Struct, field, structs
@@ -44,6 +45,12 @@ class LogRecord(Struct, frozen=True, kw_only=True, gc=False):
     trace_id: str
     span_id: str
     event: Event
+    digest: str = ""  # Its `identity`, where that has been worked out before.
+
+    @property
+    def identity(self) -> str:
+        """Stands in for the id that a log record lacks, so that a resent one is known. As long as a span's id."""
+        return self.digest or blake2b(repr(self).encode(), digest_size=8).hexdigest()
 
 
 class Parcel(Struct, frozen=True, gc=False):
@@ -60,10 +67,9 @@ class Parcel(Struct, frozen=True, gc=False):
 def merge(spans: Iterable[Span], logs: Iterable[LogRecord] = ()) -> list[Span]:
     """One trace's spans, each once and by start time, with their log records appended as events."""
     by_id = {span.span_id: span for span in spans}
-    logged: dict[str, dict[tuple[int, str], Event]] = {}
+    logged: dict[str, dict[str, Event]] = {}
     for log in logs:
-        # Log records have no id, so a resent one is known by its content.
-        logged.setdefault(log.span_id, {})[log.event.time_ns, repr(log.event)] = log.event
+        logged.setdefault(log.span_id, {})[log.identity] = log.event
     for span_id in logged.keys() & by_id.keys():
         events = sorted(logged[span_id].values(), key=lambda event: event.time_ns)
         by_id[span_id] = structs.replace(by_id[span_id], events=(*by_id[span_id].events, *events))

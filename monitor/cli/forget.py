@@ -46,6 +46,8 @@ async def _forget(database: Database, history: History, settings: Settings, kind
     traces = {trace_id for run in await find() for trace_id in run.trace_ids}
     if kind == "trace_id":  # Its spans may make no run.
         traces |= (await Lookup(database, settings).forms())(kind, value)
+    # A loop's spool holds several traces.
+    traces |= {key for key, runs in waiting.items() if any(traces.intersection(run.trace_ids) for run in runs)}
     await spool.forget(traces)
     # A run may have left the spool meanwhile, and is now found in the store.
     stored = await forget.remove(database, history, settings, kind, value, await find())

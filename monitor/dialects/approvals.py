@@ -34,10 +34,12 @@ def on_span(tool: Step) -> Approval | None:
 
 def resumed_with(top: Step) -> list[Approval | None]:
     """The decisions in LangGraph's `Command(resume=...)`, in the order of the calls that waited."""
-    if not isinstance(top.inputs, str) or '"resume"' not in top.inputs:
+    if isinstance(top.inputs, str) and '"resume"' not in top.inputs:
         return []
     given = mapping(loosely(top.inputs))
     value = (mapping(given.get("inputs") or given.get("input")) or given).get("resume")
+    if value is None:
+        return []
     answers = sequence(mapping(value).get("decisions")) or sequence(value) or [value]
     return [_decision(answer) for answer in answers]
 

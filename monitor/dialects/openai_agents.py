@@ -2,7 +2,7 @@
 
 from monitor.dialects import shapes
 from monitor.dialects.step import Step
-from monitor.dialects.values import Lazy, Unreadable, keywords, loosely, mapping, sequence
+from monitor.dialects.values import Lazy, Unreadable, keywords, loosely, mapping, sequence, text
 from monitor.span import Span
 from monitor.trajectory import Json
 
@@ -30,6 +30,8 @@ def refine(step: Step) -> Step:
 
 
 def _is_chat(value: Json) -> bool:
+    if isinstance(value, list):
+        return any("tool_call_id" in mapping(message) for message in reversed(value))
     return isinstance(value, str) and value.startswith("[{") and value.endswith("}]") and '"tool_call_id"' in value
 
 
@@ -53,7 +55,7 @@ def _read_reprs(step: Step) -> None:
     parts = [part for message in messages for part in sequence(mapping(message).get("parts"))]
     step.outputs = [message for part in parts for message in _messages(part)]
     # With the Responses API, its inputs have no calls or results.
-    history = step.inputs if step.kind == "model" and isinstance(step.inputs, str) else ""
+    history = text(step.inputs) if step.kind == "model" and isinstance(step.inputs, str | list) else ""
     step.partial_history = '"assistant"' in history and '"tool_call"' not in history
 
 

@@ -36,7 +36,7 @@ def apply(connection: Connection, removal: Removal) -> set[str]:
     """Removes the runs that are named, and those that this copy finds besides. Returns the ids of the latter."""
 
     def having(*facets: str) -> list[Trajectory]:
-        return [stored.record for stored in queries.scan(connection, Selection((facets,), until=removal.at))]
+        return [stored.trajectory() for stored in queries.scan(connection, Selection((facets,), until=removal.at))]
 
     found = with_related(removal.kind, having(*removal.facets), lambda kind, value: having(facet(kind, value)))
     run_ids = list({*removal.run_ids, *(run.id for run in found)})

@@ -154,7 +154,7 @@ def _insert(connection: Connection, new: Sequence[Stored], derived: dict[int, tu
         record = pack(_encode(structs.replace(run, instructions=None, tools=None)))
         size += _RUN_BYTES[connection.dialect.name] + len(record) + len(fields or b"")
         body_rows.append({"at": stored.at, "record": record, "fields": fields})
-        names = {"id": run.id, "agent": _text(run.agent), "version": _text(run.version)}
+        names = {"id": run.id, "agent": _text(stored.agent), "version": _text(run.version)}
         prompt = {"instructions": share(run.instructions), "tools": share(run.tools)}
         run_rows.append({"at": stored.at, "flagged": flagged, "bytes": size, **names, **prompt})
         total += size
@@ -176,10 +176,15 @@ def _update(
     for stored in merged:
         fields = _packed(stored) or b""
         growth = len(fields) - len(_packed(known[stored.id]) or b"")
-        rows.append({"key": stored.at, "later": fields, "is_flagged": derived[stored.at][0], "growth": growth})
+        row = {"key": stored.at, "later": fields, "is_flagged": derived[stored.at][0], "growth": growth}
+        rows.append(row | {"name": _text(stored.agent)})
     key = bindparam("key", type_=BigInteger)
     connection.execute(update(bodies).where(bodies.c.at == key).values(fields=bindparam("later")), rows)
-    values = {"flagged": bindparam("is_flagged"), "bytes": runs.c.bytes + bindparam("growth")}
+    values = {
+        "agent": bindparam("name"),
+        "flagged": bindparam("is_flagged"),
+        "bytes": runs.c.bytes + bindparam("growth"),
+    }
     connection.execute(update(runs).where(runs.c.at == key).values(values), rows)
     return sum(row["growth"] for row in rows)
 

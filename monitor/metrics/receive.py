@@ -23,5 +23,5 @@ for _labels in product(("traces", "logs"), ("http", "grpc"), _OUTCOMES):
     REQUESTS.labels(*_labels)
 for _kind in ("agent", "other", "log", "other_log"):
     RECEIVED.labels(_kind)
-for _reason in ("invalid_id", "sealed", "no_room_for_links", "duplicate", "late", "no_agent_activity", "unreadable"):
+for _reason in ("invalid_id", "no_room_for_links", "duplicate", "late", "no_agent_activity", "unreadable"):
     DROPPED.labels(_reason)

@@ -6,7 +6,7 @@ their protobuf bytes. Any other span shrinks to a link: its place in the tree, a
 
 import struct
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -21,13 +21,15 @@ from opentelemetry.proto.trace.v1 import trace_pb2
 from monitor import dialects
 from monitor.dialects.attributes import may_be_own
 from monitor.otlp import decode
+from monitor.otlp.compaction import Compactor
 from monitor.otlp.wire import MOST_BODY_BYTES, TooLarge
 from monitor.span import Attributes, Event, LogRecord, Parcel, Span
 
 MOST_RECORDS = 100_000  # In one request.
 
 _EVALUATION = "gen_ai.evaluation.result"
-_FRAME_HEAD = struct.Struct(">I?")  # The length, and whether it is compressed.
+_FRAME_HEAD = struct.Struct(">IB")  # The length, and the kind.
+_PLAIN, _COMPRESSED, _COMPACTED = range(3)  # Only an evaluator writes the last kind, as a spool's first frame.
 _FRAME_BYTES = 4 * 2**20
 _MOST_OWN_BYTES = 2**14  # For an attribute of the application on a link, which may be a whole object of metadata.
 
@@ -77,20 +79,37 @@ def pack(request: decode.Request, link_keys: frozenset[str]) -> Packed:
     return packed
 
 
-def unpack(trace_id: str, data: bytes) -> Iterator[Span | LogRecord]:
-    """The records of one or more parcels, in the order they came."""
+def unpack(trace_id: str, data: bytes, compactor: Compactor | None = None) -> Iterator[Span | LogRecord]:
+    """The records of one or more parcels, in the order they came. With a compactor, they share repeated values."""
     at = 0
     while at < len(data):
-        length, compressed = _FRAME_HEAD.unpack_from(data, at)
+        length, kind = _FRAME_HEAD.unpack_from(data, at)
         frame, at = data[at + _FRAME_HEAD.size : at + _FRAME_HEAD.size + length], at + _FRAME_HEAD.size + length
-        groups, links = _decode_frame(zstandard.decompress(frame) if compressed else frame)
-        for origin, messages in groups:
-            if origin is None:
-                yield from (decode.log_record(logs_pb2.LogRecord.FromString(message)) for message in messages)
-            else:
-                resource = decode.attributes(Resource.FromString(origin[0]).attributes)
-                yield from (decode.span(trace_pb2.Span.FromString(m), resource, origin[1]) for m in messages)
-        yield from (_span_of(link, trace_id) for link in links)
+        frame = frame if kind == _PLAIN else zstandard.decompress(frame)
+        if kind == _COMPACTED:
+            compactor = compactor or Compactor()
+            yield from compactor.load(frame)
+        else:
+            yield from map(compactor.add, _records(trace_id, frame)) if compactor else _records(trace_id, frame)
+
+
+def compacted(trace_id: str, records: Sequence[Span | LogRecord], compactor: Compactor) -> Parcel:
+    """One parcel for records that were unpacked with this compactor."""
+    packed, memory_bytes = compactor.pack(records)
+    frame = zstandard.compress(packed, level=1)
+    spans = sum(isinstance(it, Span) and not dialects.ACTIVITY_KEYS.isdisjoint(it.attributes) for it in records)
+    return Parcel(trace_id, _FRAME_HEAD.pack(len(frame), _COMPACTED) + frame, memory_bytes, spans, len(records), False)
+
+
+def _records(trace_id: str, frame: bytes) -> Iterator[Span | LogRecord]:
+    groups, links = _decode_frame(frame)
+    for origin, messages in groups:
+        if origin is None:
+            yield from (decode.log_record(logs_pb2.LogRecord.FromString(message)) for message in messages)
+        else:
+            resource = decode.attributes(Resource.FromString(origin[0]).attributes)
+            yield from (decode.span(trace_pb2.Span.FromString(m), resource, origin[1]) for m in messages)
+    yield from (_span_of(link, trace_id) for link in links)
 
 
 def _group_spans(
@@ -163,7 +182,7 @@ def _parcel(trace_id: bytes, trace: _Trace, compressor: zstandard.ZstdCompressor
         raw_bytes += len(encoded)
         if compressed := bool(frame[0]):  # Links alone are too small to be worth it.
             encoded = compressor.compress(encoded)
-        frames += [_FRAME_HEAD.pack(len(encoded), compressed), encoded]
+        frames += [_FRAME_HEAD.pack(len(encoded), _COMPRESSED if compressed else _PLAIN), encoded]
     spans = sum(origin is not None for origin, _ in trace.agent_records)
     return Parcel(trace_id.hex(), b"".join(frames), raw_bytes, spans, len(trace.agent_records), trace.has_root)
 

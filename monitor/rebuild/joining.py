@@ -1,17 +1,15 @@
 """Whole files of spans to trajectories. With every trace at hand, a run spread over several can be put together."""
 
 from bisect import bisect_right
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 
 from monitor.dialects import Reading
-from monitor.dialects.shapes import Item, Reply, Request, Text
-from monitor.dialects.values import text
-from monitor.rebuild import history
 from monitor.rebuild.gaps import is_lone
+from monitor.rebuild.loops import chained
 from monitor.rebuild.memory import with_earlier_turns
 from monitor.rebuild.record import rebuild
 from monitor.rebuild.repeats import SLACK_NS, are_twins
-from monitor.rebuild.runs import MOST_AT_ONCE, Run, absorb, service, split_runs
+from monitor.rebuild.runs import MOST_AT_ONCE, Run, service, split_runs
 from monitor.span import LogRecord, Span, merge
 from monitor.trajectory import Trajectory
 
@@ -29,7 +27,7 @@ def rebuild_all(records: Iterable[Span | LogRecord], reading: Reading) -> list[T
     runs.sort(key=_place)
     enclosed, lone = [run for run in runs if not is_lone(run)], [run for run in runs if is_lone(run)]
     if lone:
-        runs = sorted([*enclosed, *_chained(_not_repeats(lone, enclosed))], key=_place)
+        runs = sorted([*enclosed, *chained(_not_repeats(lone, enclosed))], key=_place)
     return with_earlier_turns(rebuild(run, reading) for run in runs)
 
 
@@ -54,32 +52,3 @@ def _not_repeats(lone: list[Run], enclosed: list[Run]) -> list[Run]:
         else:
             rest.append(piece)
     return rest
-
-
-def _chained(lone: list[Run]) -> list[Run]:
-    """Joins each model call to the one whose calls its history ends with, and each tool span to its request."""
-    runs = []
-    waiting: dict[Hashable, list[Run]] = {}
-    asked_by: dict[Hashable, Run] = {}
-    for piece in lone:
-        step, owner = piece.nodes[0].step, text(service(piece.nodes[0]))
-        heard = history.items(history.inputs(step))
-        if step.kind == "tool":
-            run = asked_by.pop((owner, step.name, step.call_id), None) if step.call_id else None
-        else:
-            earlier = waiting.get((owner, _fingerprint(heard))) if heard and isinstance(heard[-1], Reply) else None
-            run = earlier.pop(0) if earlier else None
-        if run:
-            absorb(run, piece)
-        else:
-            runs.append(run := piece)
-        if requests := [item for item in history.items(history.outputs(step)) if isinstance(item, Request)]:
-            waiting.setdefault((owner, _fingerprint([*heard, *requests])), []).append(run)
-            asked_by |= {(owner, request.tool, request.id): run for request in requests}
-    return runs
-
-
-def _fingerprint(heard: list[Item]) -> int:
-    """What the user said and what was called. The assistant's words are left out, as some histories lose them."""
-    users = [item.text for item in heard if isinstance(item, Text) and item.role == "user"]
-    return hash((*users, *((item.tool, item.id) for item in heard if isinstance(item, Request))))

@@ -1,6 +1,7 @@
 """A trace's spans, sorted into runs."""
 
 from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Sequence
 
 from msgspec import Struct, field
@@ -72,7 +73,7 @@ def split_runs(spans: Sequence[Span], reading: Reading) -> list[Run]:
         runs.append(loose[0])
     runs.sort(key=_start)
     for run in runs:
-        run.ancestors = _ancestors(run.spans[0], by_id)
+        run.ancestors = ancestors_of(run.spans[0], by_id)
         run.length_limit = limit
     if runs and len(steps) < len(whole):
         _share_out([call for span in whole if span.span_id not in steps for call in possible_calls(span)], runs)
@@ -96,6 +97,21 @@ def absorb(run: Run, piece: Run) -> None:
 
 def service(node: Node) -> object:
     return node.step.span.resource.get("service.name")
+
+
+def is_agent_span(span: Span) -> bool:
+    return not dialects.ACTIVITY_KEYS.isdisjoint(span.attributes)
+
+
+def period(spans: Sequence[Span]) -> tuple[int, int]:
+    return min(span.start_ns for span in spans), max(span.end_ns for span in spans)
+
+
+def children_by_parent(spans: Sequence[Span]) -> defaultdict[str | None, list[Span]]:
+    children = defaultdict(list)
+    for span in spans:
+        children[span.parent_id].append(span)
+    return children
 
 
 def _start(run: Run) -> int:
@@ -168,10 +184,10 @@ def _is_agent(node: Node) -> bool:
 
 
 def _root(span: Span, by_id: dict[str, Span]) -> Span:
-    return [span, *_ancestors(span, by_id)][-1]
+    return [span, *ancestors_of(span, by_id)][-1]
 
 
-def _ancestors(span: Span, by_id: dict[str, Span], most: int = 100) -> list[Span]:
+def ancestors_of(span: Span, by_id: dict[str, Span], most: int = 100) -> list[Span]:
     found: dict[str, Span] = {}
     parent = by_id.get(span.parent_id or "")
     while parent and parent is not span and parent.span_id not in found and len(found) < most:

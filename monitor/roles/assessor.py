@@ -11,11 +11,12 @@ from monitor.review.paths import AcceptedPaths
 from monitor.roles import assess
 from monitor.roles.assess import Outcome
 from monitor.roles.checking import Batch
+from monitor.roles.loops import Loops
 from monitor.rubric import Rubric
 from monitor.settings import Settings
 from monitor.store.database import Database
 from monitor.store.memories import Memories
-from monitor.store.spool import Claim
+from monitor.store.spool import Claim, Spool
 
 
 class Assessor:
@@ -23,11 +24,13 @@ class Assessor:
         self._settings, self._database = settings, database
         self._reading, self._paths = Reading.of(settings), AcceptedPaths(database)
         self._memories = Memories(database)
+        self._loops = Loops(Spool(database, settings), may_wait=settings.settle > 0)
         self._key, self._redactor = b"", Redactor.of(settings, bytes(32))
 
     async def assess(self, claims: Sequence[Claim], rubrics: Sequence[Rubric]) -> list[Outcome]:
         """One outcome for each claim, in order."""
         outcomes = assess.rebuild_claims(claims, self._reading)
+        await self._loops.route(outcomes)
         # A restored backup, or a flushed Redis, brings another key.
         if (key := await self._database.redaction_key()) != self._key:
             self._key, self._redactor = key, Redactor.of(self._settings, key)

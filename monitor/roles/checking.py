@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from monitor import scoring
 from monitor.rebuild import memory
@@ -36,6 +37,7 @@ class Batch:
             for outcome in outcomes
             for index, run in enumerate(outcome.runs)
         ]
+        self._outcomes = outcomes
         self.memory_keys = {entry.key for entry in self._entries if entry.key}
 
     def check_and_redact(
@@ -67,6 +69,12 @@ class Batch:
         for entries in self._rounds():
             _apply(check, entries)
             _apply(redact, entries)
+        for outcome in self._outcomes:
+            for run_id, top in outcome.late_tops.items():
+                try:
+                    outcome.late_tops[run_id] = redact(check(top, None), None)
+                except Exception as error:
+                    outcome.late_tops[run_id] = replace(stand_in(outcome.claim, run_id, error), agent="")
         changes = {key: memories.Change(stored_memories[key], memories.encode(turns)) for key, turns in known.items()}
         for entry in self._entries:
             if entry.key in changes:

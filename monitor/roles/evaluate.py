@@ -26,7 +26,7 @@ from monitor.store.database import Database
 from monitor.store.feed import Feed
 from monitor.store.memories import Memories
 from monitor.store.retention import REASONS, UNWRITTEN, Retention
-from monitor.store.runs import Runs
+from monitor.store.runs import Ending, Runs
 from monitor.store.spool import BEAT_SECONDS, Spool
 from monitor.store.transaction import Transaction
 from monitor.trajectory import Gap, Trajectory
@@ -81,8 +81,12 @@ class Evaluator:
         except WorkerDied:
             await self._spool.isolate(claims)
             raise
+        if moves := [(outcome.claim, outcome.loop) for outcome in outcomes if outcome.action == "move"]:
+            refused = await self._spool.copy(moves)
+            for outcome in (outcome for outcome in outcomes if outcome.claim.trace_id in refused):
+                outcome.put_off("retry")
         await self._commit(outcomes)
-        return more
+        return more or bool(moves)
 
     async def take_pulse(self) -> None:
         await self._spool.beat()
@@ -136,13 +140,18 @@ class Evaluator:
         for outcome in outcomes:
             for run_id, records in outcome.late.items():
                 self._runs.mark_late(step, run_id, records)
-            if outcome.action == "keep":
+            for run_id in outcome.late_tops.keys() & outcome.late.keys():
+                self._runs.set_ending(step, run_id, Ending.of(outcome.late_tops[run_id]))
+            self._spool.leave_notes(step, outcome.notes)
+            if outcome.rest:
+                self._spool.compact(step, outcome.claim, outcome.state, outcome.rest, now)
+            elif outcome.action == "keep":
                 self._spool.keep(step, outcome.claim, outcome.state)
             elif outcome.action == "recheck":
                 self._spool.recheck(step, outcome.claim, now)
             elif outcome.action == "retry":
                 self._spool.retry(step, outcome.claim, now)
-        ended = [(outcome.claim, outcome.state) for outcome in outcomes if outcome.action == "release"]
+        ended = [(outcome.claim, outcome.state) for outcome in outcomes if outcome.action in ("release", "move")]
         self._spool.release(step, ended, now)
         self._memories.write(step, {key: new for outcome in outcomes for key, new in outcome.memories.items()}, now)
         return step

@@ -20,7 +20,6 @@ from monitor.store.spool import Spool
 _log = structlog.get_logger()
 _INLINE_BYTES = 64 * 1024  # A smaller request costs less than handing it to a thread.
 _BAD_IDS = "lack a valid trace id (16 bytes) or span id (8 bytes)"
-_SEALED = "belong to a trace that has passed its limit of size or age"
 _INBOX_FULL = f"are evaluation events beyond the {inbox.MOST_WAITING:,} that may wait for their runs"
 
 
@@ -42,7 +41,8 @@ class Receiver:
 
         inline = size <= _INLINE_BYTES
         packed, is_logs = pack() if inline else await asyncio.wrap_future(self._parser.submit(pack))
-        sealed = await self._spool_all(packed) if packed.parcels else 0
+        if packed.parcels:
+            await self._spool_all(packed)
         refused = await self._keep_feedback(packed) if packed.evaluations else []
         RECEIVED.labels("log" if is_logs else "agent").inc(packed.agent_records)
         RECEIVED.labels("other_log" if is_logs else "other").inc(packed.other_records)
@@ -50,9 +50,9 @@ class Receiver:
             DROPPED.labels("invalid_id").inc(packed.invalid_records)
         if packed.parcels and not self._has_seen_spans:
             self._log_first_spans(packed)
-        causes = [(packed.invalid_records, _BAD_IDS), (sealed, _SEALED), *refused]
+        causes = [(packed.invalid_records, _BAD_IDS), *refused]
         # A span is kept whatever becomes of its events, so those are only a warning.
-        rejected = packed.invalid_records + sealed + sum(count for count, _ in refused if is_logs)
+        rejected = packed.invalid_records + sum(count for count, _ in refused if is_logs)
         return rejected, "; ".join(f"{count} {why}" for count, why in causes if count)
 
     async def _keep_feedback(self, packed: parcels.Packed) -> list[tuple[int, str]]:
@@ -64,10 +64,10 @@ class Receiver:
         inbox.DROPPED.labels("invalid").inc(len(read) - len(valid))
         return [(len(read) - len(valid), events.INVALID), (no_room, _INBOX_FULL)]
 
-    async def _spool_all(self, packed: parcels.Packed) -> int:
+    async def _spool_all(self, packed: parcels.Packed) -> None:
         try:
             with outages():
-                of_sealed_traces, left_out = await self._spool.add(packed.parcels)
+                left_out = await self._spool.add(packed.parcels)
         except Unavailable as error:
             if self._refusing != error.reason:
                 _log.error("refusing requests; senders will retry", why=str(error))
@@ -78,9 +78,6 @@ class Receiver:
             self._refusing = None
         if left_out:
             DROPPED.labels("no_room_for_links").inc(len(left_out))
-        if sealed := sum(parcel.agent_records for parcel in of_sealed_traces):
-            DROPPED.labels("sealed").inc(sealed)
-        return sealed
 
     def _log_first_spans(self, packed: parcels.Packed) -> None:
         self._has_seen_spans = True

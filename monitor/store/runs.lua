@@ -64,6 +64,14 @@ function procedures.APPEND(key, member)
   redis.call('ZADD', key, next_position(), member)
 end
 
+-- Replaces the first `length` bytes of a spool, and keeps the parcels after them. spool.lua describes the head.
+function procedures.COMPACT_SPOOL(key, length, parcel, first, raw_change, size_change, spans_change)
+  local HEAD = '>BBddddd'
+  local _, state, _, last, raw, size, spans = struct.unpack(HEAD, redis.call('GETRANGE', key, 0, struct.size(HEAD)))
+  local new_head = struct.pack(HEAD, 0, state, first, last, raw + raw_change, size + size_change, spans + spans_change)
+  redis.call('SET', key, new_head .. parcel .. redis.call('GETRANGE', key, length, -1))
+end
+
 -- Whether a pin or a hold keeps the run. A hold is a time to wait for, or the key of a list that must name the run.
 local function is_kept(id)
   if redis.call('ZLEXCOUNT', PINS, '[' .. id .. ' ', '(' .. id .. '!') > 0 then return true end

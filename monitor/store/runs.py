@@ -15,7 +15,7 @@ from msgspec import structs
 from monitor import faults
 from monitor.store.database import Database, digest
 from monitor.store.transaction import PROCEDURES, Argument, Transaction
-from monitor.trajectory import Feedback, Gap, Judging, Record, Review, Trajectory, Verdict
+from monitor.trajectory import Feedback, Finding, Gap, Judging, Record, Review, Trajectory, Verdict
 
 LABELLED = "labelled"  # The field that says that a run has labels.
 # Every job ends in `set_judging`, which releases its hold. This frees the runs of a job that was damaged or deleted.
@@ -55,6 +55,35 @@ class Attached(Feedback, kw_only=True):
     at: float  # When it was put on the run.
 
 
+class Ending(Record):
+    """What a run's agent span says, if it came after the run was stored."""
+
+    agent: str  # Empty if the span names none.
+    user_id: str | None
+    conversation_id: str | None
+    error: str | None
+    findings: tuple[Finding, ...]  # That the run failed.
+
+    @classmethod
+    def of(cls, top: Trajectory) -> "Ending":
+        """From the span, read and checked as if it were a whole run."""
+        failed = tuple(finding for finding in top.findings if finding.check == "run_failed")
+        return cls(top.agent, top.user_id, top.conversation_id, top.error, failed)
+
+    def applied_to(self, run: Trajectory) -> Trajectory:
+        findings = () if run.error else self.findings
+        return structs.replace(
+            run,
+            agent=self.agent or run.agent,
+            user_id=run.user_id or self.user_id,
+            conversation_id=run.conversation_id or self.conversation_id,
+            error=run.error or self.error,
+            findings=(*run.findings, *findings),
+            undecided=tuple(each for each in run.undecided if each.check != "run_failed"),
+            flagged=run.flagged or any(finding.severity == "flag" for finding in findings),
+        )
+
+
 class Stored(Record):
     """A run as it was read, from Redis or from history."""
 
@@ -77,6 +106,10 @@ class Stored(Record):
     @property
     def id(self) -> str:
         return self.record.id
+
+    @property
+    def agent(self) -> str:
+        return self.trajectory().agent if "ending" in self.fields else self.record.agent
 
     @property
     def late_spans(self) -> int:
@@ -108,6 +141,8 @@ class Stored(Record):
         run = self.record
         if not self.fields:
             return run
+        for ending in self.values("ending", Ending):
+            run = ending.applied_to(run)
         judgings, verdicts, gaps = {judging.rubric: judging for judging in run.judging}, run.verdicts, run.gaps
         for judged in self.judged():
             judgings.pop(None, None)
@@ -175,6 +210,10 @@ class Runs:
         step.expect("EXISTS", self.prefix + run_id, reply=1, tag=run_id)
         step.add("HINCRBY", self.prefix + run_id, "late", spans)
         self.amend(step, run_id, {})
+
+    def set_ending(self, step: Transaction, run_id: str, ending: Ending) -> None:
+        flagged = {"flagged": b"1"} if any(finding.severity == "flag" for finding in ending.findings) else {}
+        self.amend(step, run_id, {"ending": _encode(ending)} | flagged)
 
     async def set_judging(
         self, step: Transaction, run_id: str, judging: Judging, verdicts: Sequence[Verdict] = ()

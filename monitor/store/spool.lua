@@ -10,12 +10,18 @@ local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
 local HEAD, HEAD_BYTES = '>BBddddd', 42
 local LINKS, OPEN, ROOTED = 0, 1, 2
 
-local function sealed(first, raw, size, spans)
-  return raw >= MOST_RAW_BYTES or size >= MOST_BYTES or spans >= MOST_SPANS or now - first >= LONGEST_MS
+-- A long trace is due at once, whether or not it is quiet: the evaluator stores what is over, and compacts the rest.
+local function is_long(first, raw, size, spans)
+  return raw >= LONG_RAW_BYTES or size >= MOST_BYTES or spans >= MOST_SPANS or now - first >= LONG_MS
+end
+
+-- Spans go on arriving meanwhile. This much means that no evaluator is keeping up, and the sender must wait.
+local function is_full(raw, size, spans)
+  return raw >= 2 * MOST_RAW_BYTES or size >= 2 * MOST_BYTES or spans >= 3 * MOST_SPANS
 end
 
 -- ARGV[4] is the cap; then for each trace: id, parcel, raw bytes, agent spans, 2 * is active + has root.
--- Returns false when full, else the indexes of the parcels of sealed traces, and of the links left out.
+-- Returns false when full, else the indexes of the parcels of full traces, and of the links left out.
 local function add()
   local cap, added, linked, refused, left_out = tonumber(ARGV[4]), 0, 0, {}, {}
   if tonumber(redis.call('GET', bytes) or 0) >= cap then return false end
@@ -26,16 +32,19 @@ local function add()
     local parcel, flags = ARGV[at + 1], tonumber(ARGV[at + 4])
     local active, has_root = flags >= 2, flags % 2 == 1
     local head = redis.call('GETRANGE', key, 0, HEAD_BYTES - 1)
-    local _, state, first, last, raw, size, spans = 0, LINKS, now, now, 0, 0, 0
-    if head ~= '' then _, state, first, last, raw, size, spans = struct.unpack(HEAD, head) end
+    local claims, state, first, last, raw, size, spans = 0, LINKS, now, now, 0, 0, 0
+    if head ~= '' then claims, state, first, last, raw, size, spans = struct.unpack(HEAD, head) end
     local was_links = state == LINKS
     if was_links then
       -- While it holds only links, `spans` notes whether one of them is a root.
       has_root, first, spans = has_root or spans > 0, now, 0
       if size > MOST_LINK_BYTES then head, raw, size = '', 0, 0 end
     end
-    if not was_links and sealed(first, raw, size, spans) then
+    -- An evaluator that is compacting the trace keeps its lease: parcels that are appended do not undo its work.
+    local is_compacting = claims > 0 and not was_links and is_long(first, raw, size, spans)
+    if not was_links and is_full(raw, size, spans) then
       refused[#refused + 1] = index
+      if not is_compacting then redis.call('ZADD', due, 'LT', now, ARGV[at]) end
     elseif was_links and not active and not room_for_links then
       left_out[#left_out + 1] = index
     else
@@ -48,13 +57,15 @@ local function add()
         -- With a memory, these may be late or resent spans, which need not wait for a root.
         local rooted = has_root or state == ROOTED or (was_links and redis.call('EXISTS', KEYS[7 + 2 * index]) == 1)
         state = rooted and ROOTED or OPEN
-        local at_latest = sealed(first, raw, size, spans) and now or first + LONGEST_MS
+        local at_latest = is_long(first, raw, size, spans) and now or first + LONG_MS
         local when = math.min(now + (rooted and settle or idle), at_latest)
-        -- Links never put off a run that could close.
-        if rooted and not active then redis.call('ZADD', due, 'LT', when, ARGV[at])
-        else redis.call('ZADD', due, when, ARGV[at]) end
+        if not is_compacting then
+          -- Links never put off a run that could close, and nothing puts off a long trace.
+          if (rooted and not active) or at_latest == now then redis.call('ZADD', due, 'LT', when, ARGV[at])
+          else redis.call('ZADD', due, when, ARGV[at]) end
+        end
       end
-      local new_head = struct.pack(HEAD, 0, state, first, now, raw, size, spans)
+      local new_head = struct.pack(HEAD, is_compacting and claims or 0, state, first, now, raw, size, spans)
       if head == '' then
         if state == LINKS then redis.call('SET', key, new_head .. parcel, 'PX', link_ms)
         else redis.call('SET', key, new_head .. parcel) end
@@ -88,7 +99,8 @@ local function beat()
   return holding[1] and math.min(holding[1][1], now) or now
 end
 
--- ARGV[4] is the batch's raw bytes; then trace ids. Returns the time, then id, sealed, spool and memory of each.
+-- ARGV[4] is the batch's raw bytes; then trace ids. Returns the time, then each one's id, whether it is long, its
+-- spool and its state.
 local function claim()
   local room, claimed, latest = tonumber(ARGV[4]), {now}, beat()
   for index = 0, #ARGV - 5 do
@@ -106,7 +118,7 @@ local function claim()
         redis.call('ZADD', due, now + LEASE_MS + raw / 1000, id)
         redis.call('SETRANGE', key, 0, string.char(math.min(claims + 1, 255)))
         local memory = redis.call('GET', KEYS[7 + 2 * index]) or ''
-        claimed[#claimed + 1] = {id, sealed(first, raw, size, spans) and 1 or 0, redis.call('GET', key), memory}
+        claimed[#claimed + 1] = {id, is_long(first, raw, size, spans) and 1 or 0, redis.call('GET', key), memory}
       end
     end
   end

@@ -1,7 +1,7 @@
 """Where spans wait, by trace, until their run is over. `spool.lua` holds the part that runs in Redis."""
 
 import struct
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from importlib.resources import files
 from typing import Any
 
@@ -16,13 +16,18 @@ from monitor.store.transaction import REFUSE_NEWER_FORMAT, Argument, Transaction
 MEMORY_SECONDS = 3600  # How long a trace's stored spans are remembered, so that resending them changes nothing.
 MOST_CLAIMS = 6  # A trace that was claimed this often with no commit is stored as unreadable.
 BEAT_SECONDS = 0.5
+LOOP = "loop-"  # Begins the id of a spool that gathers a loop's traces, where others have their trace's id.
+
+# A trace's open runs are cut short if, once compacted, they reach one of these.
+MOST_RAW_BYTES, MOST_BYTES, MOST_SPANS, MOST_SECONDS = 128 * MIB, 32 * MIB, 10_000, 6 * 3600
 
 _CONSTANTS = {
-    # A trace is sealed, and evaluated as it is, at any of these four.
-    "MOST_RAW_BYTES": 128 * MIB,
-    "MOST_BYTES": 32 * MIB,
-    "MOST_SPANS": 10_000,
-    "LONGEST_MS": 3600_000,
+    "MOST_RAW_BYTES": MOST_RAW_BYTES,
+    "MOST_BYTES": MOST_BYTES,
+    "MOST_SPANS": MOST_SPANS,
+    # A trace is compacted at the last two, and at these, which count from its last compaction.
+    "LONG_RAW_BYTES": 64 * MIB,
+    "LONG_MS": 3600_000,
     # Links wait this long, and up to this size, for an agent span to show up in their trace.
     "LINK_MS": 60_000,
     "MOST_LINK_BYTES": MIB,
@@ -52,7 +57,8 @@ class Claim(Struct, frozen=True, kw_only=True, gc=False):
     trace_id: str
     parcels: bytes
     state: bytes  # What the trace has yielded so far.
-    sealed: bool
+    long: bool  # It is due because of its size or age, so its agent may still be sending.
+    old: bool  # Because of its age.
     idle: bool  # Nothing has come for --idle.
     claims: int  # Times that it was read, as it is, without a commit.
     head: bytes
@@ -62,9 +68,13 @@ class Claim(Struct, frozen=True, kw_only=True, gc=False):
         return int(_HEAD.unpack(self.head)[6])
 
     @property
+    def is_loop(self) -> bool:
+        return self.trace_id.startswith(LOOP)
+
+    @property
     def may_wait(self) -> bool:
         """Whether the trace can be put off: it has not been already, and it is at no limit."""
-        return self.claims == 1 and not self.sealed
+        return self.claims == 1 and not self.long
 
 
 class Backlog(Struct, frozen=True):
@@ -82,20 +92,40 @@ class Spool:
         self._keys = [database.key(name) for name in names]
         _, self._due, self._bytes, self._link_bytes, _ = self._keys
         self._spool_prefix, self._memory_prefix = database.key("spool", ""), database.key("memory", "")
+        self._note_prefix = database.key("spool-note", "")
         # Filling stops when Redis is full. Draining goes on.
         self._fill = database.redis.register_script(f"#!lua{_SOURCE}")
         self._drain = database.redis.register_script(f"#!lua flags=allow-oom{_SOURCE}")
 
-    async def add(self, parcels: Sequence[Parcel]) -> tuple[list[Parcel], list[Parcel]]:
-        """Returns the parcels not kept: those of sealed traces, and links that found no room."""
-        arguments: list[Argument] = [self.limit_bytes]
-        for parcel in parcels:
-            flags = 2 * bool(parcel.agent_records) + parcel.has_root
-            arguments += (parcel.trace_id, parcel.data, parcel.raw_bytes, parcel.agent_spans, flags)
-        reply = await self._call(self._fill, "add", [parcel.trace_id for parcel in parcels], arguments)
+    async def add(self, parcels: Sequence[Parcel]) -> list[Parcel]:
+        """Returns the parcels of links that found no room. If one trace is refused, the others are still kept."""
+        reply = await self._add(self._fill, parcels, self.limit_bytes)
         if reply is None:
             raise Unavailable("spool_full", "the spool is full: add evaluate replicas, or raise --spool-mb")
-        return [parcels[index] for index in reply[0]], [parcels[index] for index in reply[1]]
+        if reply[0]:
+            raise Unavailable("spool_full", "one trace is growing faster than it is evaluated: add evaluate replicas")
+        return [parcels[index] for index in reply[1]]
+
+    async def copy(self, moves: Sequence[tuple[Claim, str]]) -> set[str]:
+        """Adds each claim's parcels to the spool of a loop. Returns the ids of the traces whose loop was full.
+
+        The claims are to be released next, so this goes on when Redis is full. If it is repeated, they are duplicates.
+        """
+        parcels = [
+            Parcel(loop, claim.parcels, int(_HEAD.unpack(claim.head)[4]), claim.agent_spans, 1, has_root=True)
+            for claim, loop in moves
+        ]
+        refused, _ = await self._add(self._drain, parcels, 2**53)
+        return {moves[index][0].trace_id for index in refused}
+
+    async def notes(self, keys: Sequence[str]) -> dict[str, str]:
+        values = await self._database.redis.mget([self._note_prefix + key for key in keys]) if keys else []
+        return {key: value.decode() for key, value in zip(keys, values, strict=True) if value}
+
+    def leave_notes(self, step: Transaction, notes: Mapping[str, str]) -> None:
+        """For traces that are still to be evaluated. A note lasts as long as one of them can wait."""
+        for key, note in notes.items():
+            step.add("SET", self._note_prefix + key, note, "PX", self._idle_ms + 3 * self._settle_ms + 60_000)
 
     async def beat(self) -> None:
         """Shows that Redis is reachable. Traces that fall due in an outage wait another --settle after it."""
@@ -116,12 +146,13 @@ class Spool:
                 trace_id=trace_id.decode(),
                 parcels=spool[_HEAD.size :],
                 state=state,
-                sealed=bool(sealed),
+                long=bool(long),
+                old=now_ms - _HEAD.unpack_from(spool)[2] >= _CONSTANTS["LONG_MS"],
                 idle=now_ms - _HEAD.unpack_from(spool)[3] >= self._idle_ms,
                 claims=spool[0],
                 head=spool[: _HEAD.size],
             )
-            for trace_id, sealed, spool, state in claimed
+            for trace_id, long, spool, state in claimed
         ]
         return claims, len(claims) < len(due) or len(due) == _BATCH_TRACES
 
@@ -151,7 +182,23 @@ class Spool:
         self._save_state(step, claim, state)
         _, _, first, last, *_ = _HEAD.unpack(claim.head)
         step.add("SETRANGE", self._spool_prefix + claim.trace_id, 0, b"\0")
-        step.add("ZADD", self._due, min(last + self._idle_ms, first + _CONSTANTS["LONGEST_MS"]), claim.trace_id)
+        step.add("ZADD", self._due, min(last + self._idle_ms, first + _CONSTANTS["LONG_MS"]), claim.trace_id)
+
+    def compact(self, step: Transaction, claim: Claim, state: bytes, rest: Parcel, now: float) -> None:
+        """Puts `rest` in place of the claimed parcels. Any that have come since are kept, and break nothing."""
+        key, state_key = self._spool_prefix + claim.trace_id, self._memory_prefix + claim.trace_id
+        _, _, first, _, raw, _, spans = _HEAD.unpack(claim.head)
+        # Each compaction moves the time of the first parcel, so an equal time means that the same parcels lead.
+        step.expect("GETRANGE", key, 2, 9, reply=claim.head[2:10], tag=claim.trace_id)
+        step.expect("GET", state_key, reply=claim.state, tag=claim.trace_id)
+        step.add("SET", state_key, state, "EX", 2 * MEMORY_SECONDS)  # The next compaction may be an hour away.
+        growth = len(rest.data) - len(claim.parcels)
+        # It counts as one batch at most: enough to be claimed alone, and far from being long again.
+        changes = min(rest.raw_bytes, _BATCH_BYTES) - raw, growth, rest.agent_spans - spans
+        length, restart = _HEAD.size + len(claim.parcels), max(int(now * 1000), first + 1)
+        step.add("COMPACT_SPOOL", key, length, rest.data, restart, *changes)
+        step.add("INCRBY", self._bytes, growth)
+        step.add("ZADD", self._due, now * 1000 + self._settle_ms, claim.trace_id)
 
     def recheck(self, step: Transaction, claim: Claim, now: float) -> None:
         """Leaves the trace as it is, to be claimed again after --settle. Its count of claims shows that it waited."""
@@ -211,6 +258,13 @@ class Spool:
         spool_key, state_key = self._spool_prefix + claim.trace_id, self._memory_prefix + claim.trace_id
         step.expect("GETRANGE", spool_key, 1, _HEAD.size - 1, reply=claim.head[1:], tag=claim.trace_id)
         step.expect("GET", state_key, reply=claim.state, tag=claim.trace_id)
+
+    async def _add(self, script: Any, parcels: Sequence[Parcel], limit_bytes: int) -> Any:
+        arguments: list[Argument] = [limit_bytes]
+        for parcel in parcels:
+            flags = 2 * bool(parcel.agent_records) + parcel.has_root
+            arguments += (parcel.trace_id, parcel.data, parcel.raw_bytes, parcel.agent_spans, flags)
+        return await self._call(script, "add", [parcel.trace_id for parcel in parcels], arguments)
 
     async def _call(self, script: Any, operation: str, trace_ids: list[str], arguments: list[Argument]) -> Any:
         keys = self._keys.copy()

@@ -3,7 +3,11 @@
 import json
 import random
 
-from tests.support.processes import eventually, toolwatch
+import pytest
+
+import monitor
+from tests.support.pipeline import Pipeline, request_in
+from tests.support.processes import toolwatch
 from tests.support.recordings import RECORDINGS
 
 SPREAD_OVER_TRACES = ("_noroot", "_double")
@@ -51,11 +55,17 @@ def test_serve_and_eval_agree_on_every_recording(serve):
     assert comparable(central.wait_for(len(expected))) == expected
 
 
-def test_a_run_spread_over_traces_is_reported_as_a_gap_with_its_fix(shared, serve):
-    files = sorted((shared / "captures" / "openai_otel_v2_noroot" / "happy").glob("[0-9]*"))
-    sidecar = serve()
-    send_shuffled_with_repeats(sidecar, files)
-    runs = sidecar.wait_for(4)
-    assert all(any(gap["fix"] and gap["hides_calls"] for gap in run["gaps"]) for run in runs)
-    assert not any(run["findings"] for run in runs)
-    eventually(lambda: "telemetry gap" in sidecar.log)
+@pytest.mark.parametrize("kind", SPREAD_OVER_TRACES)
+async def test_a_run_spread_over_traces_has_its_calls_once_as_in_eval(shared, database, kind):
+    pipeline, expected = Pipeline(database, no_redact=True), []
+    for capture in sorted((shared / "captures").glob(f"*{kind}/*/")):
+        files = sorted(capture.glob("[0-9]*"))
+        expected += [run for run in monitor.load(*files) if run.calls]
+        await pipeline.send(*map(request_in, files))
+        await pipeline.drain()
+        await pipeline.pass_time(300)
+        live = [run for run in await pipeline.drain() if run.calls]
+    assert len(expected) > 3
+    assert {run.id: (run.messages, run.calls, run.answer) for run in live} == {
+        run.id: (run.messages, run.calls, run.answer) for run in expected
+    }

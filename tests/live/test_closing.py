@@ -176,20 +176,6 @@ async def test_spans_with_no_agent_activity_schedule_nothing_and_expire(pipeline
     assert await pipeline.spool.has_recent_links()
 
 
-async def test_an_agent_stuck_in_a_loop_is_sealed_and_stored_with_a_gap(pipeline):
-    root = traces.run()[-1]
-    await pipeline.send([tool_span(root, "poll") for _ in range(10_000)])
-    rejected, why = await pipeline.send([tool_span(root, "poll")])
-    assert rejected == 1
-    assert "limit" in why
-
-    [run] = await pipeline.drain()
-    assert len(run.calls) == 10_000
-    assert "sealed" in gaps(run)
-    await pipeline.send([tool_span(root, "poll"), root])
-    assert len(await pipeline.drain()) == 1
-
-
 async def test_a_trace_is_sealed_at_32_mib_of_spool(pipeline):
     root = traces.run()[-1]
     span = tool_span(root)

@@ -1,10 +1,14 @@
 """The receive and evaluate roles in the test's own process, stepped by hand, so that no test has to wait."""
 
+import struct
 from contextlib import contextmanager
 from types import SimpleNamespace
 
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from prometheus_client import REGISTRY
 
+from monitor.otlp import wire
 from monitor.roles.assessor import Assessor
 from monitor.roles.evaluate import Evaluator
 from monitor.roles.receive import Receiver
@@ -45,6 +49,22 @@ class Pipeline:
     async def end_leases(self):
         due = self.database.key("spool-due")
         await self.database.redis.zadd(due, dict.fromkeys(await self.database.redis.zrange(due, 0, -1), 0))
+
+    async def pass_time(self, seconds):
+        """Makes each waiting trace, and the time at which it is due, this much older."""
+        redis, due = self.database.redis, self.database.key("spool-due")
+        for trace_id in await redis.zrange(due, 0, -1):
+            key = self.database.key("spool", trace_id.decode())
+            times = struct.unpack(">dd", await redis.getrange(key, 2, 17))
+            await redis.setrange(key, 2, struct.pack(">dd", *(time - seconds * 1000 for time in times)))
+            await redis.zadd(due, {trace_id: max(0, await redis.zscore(due, trace_id) - seconds * 1000)})
+
+
+def request_in(path):
+    """A captured request, such as `001.traces.pb`."""
+    _, signal, encoding = path.name.split(".")
+    kind = ExportLogsServiceRequest if signal == "logs" else ExportTraceServiceRequest
+    return wire.from_json(path.read_bytes(), kind) if encoding == "json" else kind.FromString(path.read_bytes())
 
 
 @contextmanager
