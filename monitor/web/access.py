@@ -15,10 +15,8 @@ from monitor.trajectory import Record
 from monitor.web.sessions import COOKIE, Guesses, Sessions
 
 LONGEST_NAME = 100
-UNNAMED = _BEARER, _LOCAL = (
-    "api",
-    "local",
-)  # The names of clients that have not signed in. They may give their own as `by`.
+_BEARER, _LOCAL = "api", "local"
+UNNAMED = (_BEARER, _LOCAL)  # The names of clients that have not signed in. They may give their own as `by`.
 
 _Grant = Literal["all", "read", "feedback"]
 _FEEDBACK = ("POST", "/api/v1/feedback")
@@ -26,7 +24,7 @@ _POSTS_THAT_ONLY_READ = ("/api/v1/rubrics/preview", "/rubrics/preview")
 
 
 class Client(Record):
-    name: str  # Decisions are kept under it.
+    name: str  # Recorded as the author of this client's decisions and labels.
     grant: _Grant = "all"
     signed_in: bool = False
 

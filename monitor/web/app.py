@@ -1,4 +1,4 @@
-"""Puts the routes behind the guards, and turns failures into answers."""
+"""The ASGI app: every route, the access checks and security headers around them, and the error responses."""
 
 from functools import cache
 from typing import Any

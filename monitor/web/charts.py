@@ -12,7 +12,7 @@ _Values = Sequence[float | None]
 
 
 def bars(values: Sequence[float], top: float) -> str:
-    """Even the smallest count stays visible."""
+    """A bar for each count. Any count above zero gets a least height, so that it stays visible."""
     width = 100 / (len(values) or 1)
     return "".join(
         f"M{(index + 0.12) * width:.2f} 100v{-max(4, 100 * value / top):.1f}h{0.76 * width:.2f}V100z"
@@ -22,7 +22,7 @@ def bars(values: Sequence[float], top: float) -> str:
 
 
 def line(values: _Values, low: float, high: float, *, first: int = 0, places: int = 0) -> str:
-    """Broken where a value is unknown; a lone value is a dot. The values fill `places` from the `first`."""
+    """A line that breaks where a value is unknown. The x axis has `places` slots, and the values start at `first`."""
     width, path, joined = 100 / (places or len(values) or 1), [], False
     for index, value in enumerate(values, first):
         if value is not None:

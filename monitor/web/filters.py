@@ -109,7 +109,7 @@ def fix_times(given: dict[str, str], now: str) -> dict[str, str]:
 
 
 def _name_facet(kind: str, name: str) -> str | tuple[str, ...]:
-    """A pasted name often comes with a space. A stored one may have it too."""
+    """Matches the name with or without surrounding spaces, which a pasted name often has and a stored one may."""
     return facet(kind, name) if name == name.strip() else (facet(kind, name), facet(kind, name.strip()))
 
 

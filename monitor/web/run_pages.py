@@ -99,7 +99,7 @@ async def run_page(site: Site, request: Request, id: str, query: Trail) -> Respo
         labels=(await judging.list_labels(site, id)).labels,
         accepted=next((path for path in await site.paths.of_task(run.task) if path.trajectory_id == id), None),
         path_effect=paths.effect(run, site.rubrics.current),
-        rubrics=[rubric.name for rubric in judging.asking(site, run)],
+        rubrics=[rubric.name for rubric in judging.rubrics_for(site, run)],
         has_judge=bool(site.settings.judge_model),
         trace_url=site.settings.trace_url,
         back=query.origin if query.parameters or run.flagged else "/runs",

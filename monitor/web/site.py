@@ -1,4 +1,4 @@
-"""What every handler works with."""
+"""The stores and services that request handlers share."""
 
 from starlette.exceptions import HTTPException
 

@@ -51,6 +51,8 @@ class Entry:
 
 @dataclass(frozen=True)
 class Stretch:
+    """Consecutive entries that are shown or folded together."""
+
     entries: list[Entry]
     folded: bool
 
@@ -79,7 +81,7 @@ class Fault:
 
 
 def faults(run: Trajectory) -> list[Fault]:
-    """Those that flag the run come first."""
+    """A run's findings and failed verdicts, one line for each cause. Those that flag the run come first."""
     by_cause: defaultdict[Cause, list[Finding]] = defaultdict(list)
     for finding in run.findings:
         by_cause[cause_of(run, finding)].append(finding)
@@ -108,7 +110,7 @@ def fault_tags(run: Trajectory) -> list[tuple[str, bool, Decision | None]]:
 
 
 def fault_names(run: Trajectory) -> dict[str, str]:
-    """By cause id, for the faults that flag the run."""
+    """A name such as "loop on search" for each fault that flags the run, by cause id."""
     return {
         cause.id: " on ".join(filter(None, (cause.check or cause.criterion, cause.tool))) for cause in causes_of(run)
     }

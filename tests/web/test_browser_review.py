@@ -73,6 +73,17 @@ async def test_two_people_are_told_of_each_others_decisions_and_lose_no_note(sig
     assert ana.complaints == []
 
 
+async def test_a_decision_on_one_run_can_be_undone_whether_or_not_it_was_flagged(sign_in, toolwatch, database):
+    page = await sign_in("Ana", "/runs")
+    for run in await store(database, make_run(), make_run(flags=["loop"])):
+        await page.goto(f"/trajectories/{run.id}")
+        await go(page, "c")
+        await expect(page.get_by_role("status")).to_contain_text("Undo")
+        assert [each["id"] for each in toolwatch.trajectories(decision="confirmed")] == [run.id]
+        await go(page, "z")
+        assert run.id in page.url and toolwatch.trajectories(decision="confirmed") == []
+
+
 async def test_a_list_takes_any_period_pages_both_ways_and_is_where_back_leads(sign_in, database):
     yesterday = (datetime.now(UTC) - timedelta(days=1)).replace(hour=14, minute=30)
     await store(database, make_run(user_messages=("Old.",)), ago=(datetime.now(UTC) - yesterday).total_seconds())

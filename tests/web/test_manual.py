@@ -30,4 +30,4 @@ async def test_the_manuals_commands_work_in_order(serve, database, redis_server,
 
 
 def test_the_manual_lists_every_filter():
-    assert [name for name in Filter.__struct_fields__ if f"`{name}`" not in MANUAL] == ["cause"]  # A group's own page.
+    assert [name for name in Filter.__struct_fields__ if f"`{name}`" not in MANUAL] == []

@@ -100,11 +100,11 @@ async def resolve_group(site: Site, who: str, cause: str, query: Filter, body: R
 async def undo_decision(site: Site, who: str, at: str, body: Authored) -> Count:
     """Put back to waiting every fault on which the decision with this `at` still stands
 
-    The count is of runs.
+    The count is of runs. To undo a decision on a run that nothing flagged, post `waiting` to that run's reviews.
     """
     decided_at = timestamp(parse_time("at", at, await site.database.now()) or 0)
     if not (count := await site.decisions.undo(decided_at, await _review(site, None, None, body.author(who)))):
-        raise Conflict("That decision no longer stands on any run: it has been undone or replaced.")
+        raise Conflict("No flagged run has that decision now. It may have been undone or replaced.")
     return Count(count)
 
 

@@ -96,7 +96,9 @@ async def draw_for_audit(site: Site, request: Request, who: str, query: AuditQue
 async def get_questionnaire(site: Site, id: str, query: RubricQuery) -> Questionnaire:
     """Get any run with its verdicts hidden, and a rubric's criteria"""
     run = await site.run(id)
-    if (rubric := rubric_named(site, query.rubric) if query.rubric else next(iter(asking(site, run)), None)) is None:
+    if (
+        rubric := rubric_named(site, query.rubric) if query.rubric else next(iter(rubrics_for(site, run)), None)
+    ) is None:
         raise InputError("No rubric with criteria applies to this run.")
     blind = structs.replace(run, findings=(), undecided=(), match=None, flagged=False, success=None)
     blind = structs.replace(blind, judging=(), verdicts=(), review=None, decisions={}, feedback=(), labels=None)
@@ -143,7 +145,7 @@ def of_present_rubrics(site: Site, progress: list[Progress]) -> list[Progress]:
     return [each for each in progress if each.rubric in names]
 
 
-def asking(site: Site, run: Trajectory) -> list[Rubric]:
+def rubrics_for(site: Site, run: Trajectory) -> list[Rubric]:
     return [rubric for rubric in site.rubrics.current if rubric.criteria and rubric.applies(run)]
 
 

@@ -140,6 +140,7 @@ def _tally(counts: Counter[str]) -> Tally:
 
 
 def _current(rates: list[PassRate], readiness: Readiness | None) -> list[PassRate]:
+    """The latest judge's overall rates, highest version first: of the versions that ran lately, or else of all."""
     recent = [version or "unknown" for version in readiness.versions[:_RECENT_VERSIONS]] if readiness else None
     latest: dict[tuple[str, str], PassRate] = {}
     for rate in rates:

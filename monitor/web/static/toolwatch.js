@@ -1,4 +1,4 @@
-// Keys, and forms that write through the API. Nothing here ever builds markup from text.
+// Keyboard shortcuts, and forms that write through the API. Nothing here ever builds markup from text.
 "use strict";
 
 const all = (selector, root = document) => [...root.querySelectorAll(selector)];
@@ -41,6 +41,13 @@ async function write(method, address, body) {
   throw new Error(`Not saved. ${why}`, { cause: response.status === 409 ? ["Reload", reload] : undefined });
 }
 
+// The request that takes a decision back. One run's is undone at the address that made it, since a run that nothing
+// flagged has no fault by which to find it.
+function undoing(api, { at, causes }) {
+  if (!causes) return { api: `/api/v1/decisions/${at}/undo` };
+  return { api, fixed: JSON.stringify({ decision: "waiting", causes, replaces: [at] }) };
+}
+
 // Sends a form to its data-api, as JSON: data-fixed, and its fields, of which "a.b" becomes {"a": {"b": value}}.
 // Then it opens data-then, and shows data-done, in which {name} stands for that field of the answer.
 // A button's data-* attributes override its form's.
@@ -64,7 +71,7 @@ async function send(form, button, overrides) {
   if (options.done) {
     const here = location.pathname + location.search;
     const link = options.then && "back" in options ? ["Go back", here] : undefined;
-    const undo = "undo" in options && { api: `/api/v1/decisions/${answer.at}/undo`, then: here, done: "Undone." };
+    const undo = "undo" in options && { ...undoing(options.api, answer), then: here, done: "Undone." };
     const text = options.done.replace(/{(\w+)}/g, (whole, name) => answer[name] ?? whole);
     sessionStorage.setItem("done", JSON.stringify([text, { link, undo }]));
   }
