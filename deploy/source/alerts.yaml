@@ -69,6 +69,12 @@ toolwatch-agents:
     summary: "{agent} {version}{in_environment} broke the rule {rule} in {value:percent} of the last 30 minutes' runs"
     link: /runs?agent={agent}&version={version}{and_environment}&check={rule}
 
+  - name: ToolwatchProblemReopened
+    severity: warning
+    expr: max by (agent, version, problem) (last_over_time(toolwatch_problem_reopened[3m]))
+    summary: "{agent} {version} has a problem that had been resolved"
+    link: /queue/{problem}
+
   # Kappa catches a judge that passes everything when most runs do pass. It says little near full agreement.
   - name: ToolwatchJudgeDisagrees
     severity: warning

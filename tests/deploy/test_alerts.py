@@ -141,6 +141,10 @@ CASES = [
          f"{NEW_RUNS}&environment=a%22%7D+%26+b&check=never-drop"),
     Case("RuleBroken", "long ago", each("rule_page", "1x30 stale", **PAGE)),
 
+    Case("ProblemReopened", "through a restart", each("problem_reopened", "1x38 stale", **NEW, problem="p1"), 40,
+         "support 1.5.0 has a problem that had been resolved", NEW | {"problem": "p1"}, "/queue/p1"),
+    Case("ProblemReopened", "resolved again", each("problem_reopened", "1x30 stale", **NEW, problem="p1")),
+
     Case("ToolAccuracyFalling", "staging has always been worse",
          grades((95, 5), usual=(95, 5)) + grades((5, 5), usual=(5, 5), **STAGING), 520),
     Case("ToolAccuracyFalling", "a worse version", grades((8, 2)), 520,

@@ -13,6 +13,7 @@ import monitor.roles
 import monitor.runtime
 from monitor.judge.live import metrics as judge
 from monitor.judge.live.calibration import Report
+from monitor.review import reopened
 
 
 def metric_families():
@@ -21,6 +22,7 @@ def metric_families():
         for module in pkgutil.iter_modules(package.__path__):
             importlib.import_module(f"{package.__name__}.{module.name}")
     # These gauges exist once they have been shown, even with nothing in them.
+    reopened.show(())
     judge.show_judges((), "", scripted=False)
     judge.show_calibration(Report(agreements=(), pass_rates=(), reviewers=()))
     return {

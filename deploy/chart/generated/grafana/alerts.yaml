@@ -222,6 +222,42 @@ groups:
       summary: "{{ $value := $values.A.Value }}{{ $labels.agent }} {{ $labels.version }}{{ with $labels.environment }} in {{ . }}{{ end }} broke the rule {{ $labels.rule }} in {{ $value | printf \"%.2g\" | humanizePercentage }} of the last 30 minutes' runs"
       runs_url: http://localhost:4319/runs?agent={{ $labels.agent | urlquery }}&version={{ $labels.version | urlquery }}{{ with $labels.environment }}&environment={{ . | urlquery }}{{ end }}&check={{ $labels.rule | urlquery }}
       runbook_url: http://localhost:4319/runbook#toolwatchruleviolations
+  - uid: toolwatch-ProblemReopened
+    title: ToolwatchProblemReopened
+    condition: C
+    data:
+    - refId: A
+      datasourceUid: prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: A
+        expr: |-
+          (max by (agent, version, problem) (last_over_time(toolwatch_problem_reopened{job=~".*"}[3m])))
+          * on (agent) group_left (owner) topk by (agent) (1, max by (agent, owner) (last_over_time(toolwatch_owner_info{job=~".*"}[3m])))
+          or on (agent)
+          (max by (agent, version, problem) (last_over_time(toolwatch_problem_reopened{job=~".*"}[3m])))
+        instant: true
+        range: false
+    - refId: C
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: C
+        type: math
+        expression: is_number($A) || is_inf($A)
+    noDataState: OK
+    execErrState: Error
+    for: 0s
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $labels.agent }} {{ $labels.version }} has a problem that had been resolved'
+      runs_url: http://localhost:4319/queue/{{ $labels.problem | urlquery }}
+      runbook_url: http://localhost:4319/runbook#toolwatchproblemreopened
   - uid: toolwatch-JudgeDisagrees
     title: ToolwatchJudgeDisagrees
     condition: C

@@ -73,6 +73,19 @@ groups:
       summary: "{{ $labels.agent }} {{ $labels.version }}{{ with $labels.environment }} in {{ . }}{{ end }} broke the rule {{ $labels.rule }} in {{ $value | printf \"%.2g\" | humanizePercentage }} of the last 30 minutes' runs"
       runs_url: http://localhost:4319/runs?agent={{ $labels.agent | urlquery }}&version={{ $labels.version | urlquery }}{{ with $labels.environment }}&environment={{ . | urlquery }}{{ end }}&check={{ $labels.rule | urlquery }}
       runbook_url: http://localhost:4319/runbook#toolwatchruleviolations
+  - alert: ToolwatchProblemReopened
+    expr: |-
+      (max by (agent, version, problem) (last_over_time(toolwatch_problem_reopened{job=~".*"}[3m])))
+      * on (agent) group_left (owner) topk by (agent) (1, max by (agent, owner) (last_over_time(toolwatch_owner_info{job=~".*"}[3m])))
+      or on (agent)
+      (max by (agent, version, problem) (last_over_time(toolwatch_problem_reopened{job=~".*"}[3m])))
+    for: 0s
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $labels.agent }} {{ $labels.version }} has a problem that had been resolved'
+      runs_url: http://localhost:4319/queue/{{ $labels.problem | urlquery }}
+      runbook_url: http://localhost:4319/runbook#toolwatchproblemreopened
   - alert: ToolwatchJudgeDisagrees
     expr: |-
       max by (rubric, criterion, model) (
