@@ -189,7 +189,7 @@ def _read_messages(messages: list[Json], extras: shapes.Extras) -> Iterator[shap
     """Traces are read leniently. Here, what would be passed over is a mistake that its author can mend."""
     for index, message in enumerate(messages):
         items, is_typed = shapes.read(message, extras), "type" in message and "role" not in message
-        if not (items or is_typed or shapes.read({**message, "content": "?"})):
+        if not (items or is_typed or shapes.read({**message, "parts": None, "content": "?"})):
             role = text(message.get("role"))[:40]
             raise InputError(f"messages[{index}].role is {role!a}; use system, user, assistant or tool")
         if listed := message.get("tool_calls"):

@@ -207,6 +207,13 @@ def test_a_responses_request_is_read_with_its_output(write, load):
     assert (whole.context.complete, continued.context.complete) == (True, False)
 
 
+@pytest.mark.parametrize("part", [{"text": ""}, {"text": "Hm.", "thought": True}])
+def test_a_gemini_reply_with_no_words_is_no_mistake(write, load, part):
+    contents = [{"role": "user", "parts": [{"text": "Is Dune in?"}]}, {"role": "model", "parts": [part]}]
+    (run,) = load(write({"contents": contents}))
+    assert (run.user_messages, run.answer) == (("Is Dune in?",), None)
+
+
 def test_a_gemini_request_is_read_with_its_candidate(write, load):
     contents = [
         {"parts": [{"text": "Dune?"}]},
