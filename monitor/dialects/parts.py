@@ -57,8 +57,8 @@ _HOSTED_TYPES = ("server_tool_use", "server_tool_call", "mcp_tool_use")
 _HOSTED_ARGUMENTS = frozenset(("action", "queries", "code", "server_tool_call", "tool_type"))
 _HOSTED_RESULTS = ("output", "outputs", "results", "result")
 _NOT_ARGUMENTS = frozenset(
-    (*_IDS, *_HOSTED_RESULTS, "type", "status", "error", "caller", "created_by", "execution", "index", "signature")
-) | {"container_id", "environment", "fingerprint", "pending_safety_checks"}
+    (*_IDS, *_HOSTED_RESULTS, "type", "name", "status", "error", "caller", "created_by", "execution", "index")
+) | {"signature", "container_id", "environment", "fingerprint", "pending_safety_checks"}
 _PICTURES = ("image_generation_call", "computer_call_output")  # Their results are megabytes of base64.
 _NO_CALL_KEYS = frozenset(("role", "index", "id", "thought", "signature", "cache_control"))
 
@@ -178,8 +178,7 @@ def request(call: _Part) -> Request | None:
     if kind == "custom_tool_call" or "custom" in call:  # It takes free text, which need not be JSON.
         given = {"input": given} if isinstance(given, str) and not is_cut(given) else given
     elif not given and "server_tool_call" in call:
-        given = _without_type(call["server_tool_call"])
-        given = given["arguments"] if "arguments" in mapping(given) else given
+        given = _server_tool_arguments(call)
     elif given == {} and call.get("partial_json"):  # LangChain leaves streamed arguments there.
         given = call["partial_json"]
     hosted = kind in _HOSTED_TYPES or any(call[mark] for mark in _PROVIDER_MARKS.intersection(call))
@@ -190,17 +189,31 @@ def _provider_call(kind: str, item: _Part) -> list[Item]:
     """A call of a provider's tool. With a `call_id` the application runs it; otherwise the item holds the result."""
     tool = label(item.get("name")) or ("programmatic_tool_calling" if kind == "program" else kind.removesuffix("_call"))
     call_id = label(first(item, "approval_request_id", *_IDS))
-    given = first(item, "arguments", "action", "operation")
-    if given is None or kind in _PICTURES:
-        given = {key: value for key, value in item.items() if key not in _NOT_ARGUMENTS and value is not None}
     pending = kind == "mcp_approval_request"
-    asked = Request(tool, call_id, *arguments(given), hosted=True, needs_approval=pending)
+    asked = Request(tool, call_id, *arguments(_provider_arguments(kind, item)), hosted=True, needs_approval=pending)
     status, error = item.get("status"), item.get("error")
     value = None if kind in _PICTURES else first(item, *_HOSTED_RESULTS)
     if item.get("call_id") or not (error or value is not None or status in ("completed", "failed")):
         return [asked]
     answer = result(error or value)
     return [asked, Reply(call_id, answer.value, bool(error or answer.failed or status == "failed"))]
+
+
+def _provider_arguments(kind: str, item: _Part) -> Json:
+    """Most types keep their arguments under one key. The rest, such as a file search, have them as their own fields."""
+    if kind not in _PICTURES:
+        if (given := first(item, "arguments", "action", "operation")) is not None:
+            return given
+        if isinstance(given := first(item, *_ARGUMENTS), dict):
+            return given
+        if "server_tool_call" in item:
+            return _server_tool_arguments(item)
+    return {key: value for key, value in item.items() if key not in _NOT_ARGUMENTS and value is not None}
+
+
+def _server_tool_arguments(call: _Part) -> Json:
+    details = _without_type(call["server_tool_call"])
+    return details["arguments"] if "arguments" in mapping(details) else details
 
 
 def reply(part: _Part) -> Reply:

@@ -2,6 +2,7 @@
 
 import random
 import re
+from collections import Counter
 
 import pytest
 from msgspec import structs
@@ -49,17 +50,22 @@ def with_type_renamed(record, old, new):
     return structs.replace(record, attributes=renamed(record.attributes, old, new), events=events)
 
 
+def arguments_of(runs, old, new):
+    """Each call's arguments. A hosted tool is named by its type, so its name may change, and so may a type in them."""
+    return Counter(repr(call.args).replace(new, "").replace(old, "") for run in runs for call in run.calls)
+
+
 def check_renaming(fixtures, most):
     """Renames a type throughout its fixture, so that no later history can bring a lost call back."""
     chance, tried = random.Random(0), 0
     for name, spans in fixtures.items():
-        calls = sum(len(run.calls) for run in rebuild_all(spans, PLAIN))
+        whole = rebuild_all(spans, PLAIN)
         types = sorted({found[1] or found[2] for found in TYPE.finditer(repr(spans))})
         renamings = [(old, pattern.format(old)) for old in types for pattern in NEW_NAMES]
         for old, new in chance.sample(renamings, min(most, len(renamings))):
             runs = rebuild_all([with_type_renamed(span, old, new) for span in spans], PLAIN)
             tried += 1
-            still_read = sum(len(run.calls) for run in runs) >= calls
+            still_read = arguments_of(runs, old, new) >= arguments_of(whole, old, new)
             assert still_read or any(run.hides_calls for run in runs), (name, old, new)
     assert tried > len(fixtures) / 2
 
