@@ -30,8 +30,8 @@ def as_name(text: str) -> str:
 
 
 def exact(*names: str) -> tuple[str, ...]:
-    """Patterns that each match one name alone."""
-    return tuple(map(glob.escape, names))
+    """Patterns that each match one name alone. A space at either end goes in brackets, or a rubric would trim it."""
+    return tuple(re.sub(r"^\s|\s\Z", r"[\g<0>]", glob.escape(name)) for name in names)
 
 
 def with_distinct_names(drafts: Sequence[Draft]) -> list[Draft]:
@@ -49,7 +49,7 @@ def with_distinct_names(drafts: Sequence[Draft]) -> list[Draft]:
 
 def to_yaml(agent: str, drafts: Sequence[Draft], remarks: Sequence[str] = ()) -> str:
     """A rubric that loads as it is. Each draft stands under a comment, and the remarks at the top."""
-    head = {"name": f"{as_name(agent)[:58]}-draft", "applies_to": {"agent": glob.escape(agent)}}
+    head = {"name": f"{as_name(agent)[:58]}-draft", "applies_to": {"agent": _styled(exact(agent))}}
     text = "".join(_comment(remark, "") for remark in remarks) + _dump(head)
     for section, kind in (("rules", Rule), ("criteria", Criterion)):
         if entries := [_entry(draft) for draft in drafts if isinstance(draft.item, kind)]:
@@ -88,7 +88,7 @@ def _styled(value: Json) -> Json:
     if isinstance(value, tuple):
         names = CommentedSeq(value)
         names.fa.set_flow_style()
-        return value[0] if len(value) == 1 else names
+        return value[0] if len(value) == 1 and "," not in value[0] else names
     is_long = isinstance(value, str) and len(value) > _WIDTH - 20 and value.isprintable()
     return FoldedScalarString(value) if is_long else value
 

@@ -1,12 +1,13 @@
 """Drafts a whole rubric for one agent: writes from two thirds of its runs, and tries each draft on the other third."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
 from msgspec import structs
 
 from monitor.drafting.cases import rule_against_repeating
 from monitor.drafting.draft import Draft, as_name, exact, to_yaml, with_distinct_names
-from monitor.drafting.mining import FEWEST_RUNS, LOWEST_SHARE, mine
+from monitor.drafting.mining import FEWEST_RUNS, LOWEST_SHARE, changes_something, mine
 from monitor.drafting.translation import Refused
 from monitor.drafting.trial import Trial, hold_out
 from monitor.errors import InputError
@@ -83,20 +84,34 @@ def choose_an_agent(agent: str | None, known: Sequence[str]) -> InputError:
 def _broken_by(
     incidents: Sequence[Trajectory], usual: Sequence[Trajectory], stands_for: StandsFor | None
 ) -> tuple[list[Draft], int]:
-    """The mined rules that fire on some incident, the most often first, and how many incidents they catch in all."""
+    """The mined rules that fire on some incident, and how many incidents they catch in all.
+
+    Rules on tools that change something come first. One on a tool that only reads is kept only if it catches more.
+    """
     tools = {call.tool for run in incidents for call in run.calls}
     candidates = with_distinct_names([*mine(usual, tools), *_unused_tools(tools, usual)])
-    trial = Trial([draft.item for draft in candidates if isinstance(draft.item, Rule)], stands_for)
-    caught = sum(bool(trial.add(run)) for run in incidents)
-    fired = {name: tally.fired for name, tally in trial.tallies.items() if tally.fired}
-    drafts = [
-        structs.replace(draft, basis=f"{draft.basis} It catches {count} of the {len(incidents)} that went wrong.")
-        if incidents[1:]
-        else draft
-        for draft in candidates
-        if (count := fired.get(draft.item.name))
-    ]
-    return sorted(drafts, key=lambda draft: -fired[draft.item.name]), caught
+    trial = Trial(_rules_in(candidates), stands_for)
+    fired_on: defaultdict[str, set[str]] = defaultdict(set)
+    on_a_change: set[str] = set()
+    for run in incidents:
+        for finding in trial.add(run):
+            fired_on[finding.check].add(run.id)
+            if finding.call is not None and changes_something(run.calls[finding.call].tool):
+                on_a_change.add(finding.check)
+
+    by_name, drafts, caught = {draft.item.name: draft for draft in candidates}, [], set[str]()
+    for name in sorted(fired_on, key=lambda name: (name not in on_a_change, -len(fired_on[name]))):
+        if name in on_a_change or fired_on[name] - caught:
+            caught |= fired_on[name]
+            share = (
+                f" It catches {len(fired_on[name])} of the {len(incidents)} that went wrong." if incidents[1:] else ""
+            )
+            drafts.append(structs.replace(by_name[name], basis=by_name[name].basis + share))
+    return drafts, len(caught)
+
+
+def _rules_in(drafts: Sequence[Draft]) -> list[Rule]:
+    return [draft.item for draft in drafts if isinstance(draft.item, Rule)]
 
 
 def _not_among(rules: Sequence[Rule], drafts: Sequence[Draft]) -> list[Draft]:
@@ -121,7 +136,7 @@ def _unused_tools(tools: set[str], runs: Sequence[Trajectory]) -> list[Draft]:
 
 def _tried(drafts: Sequence[Draft], runs: Sequence[Trajectory], stands_for: StandsFor | None) -> list[Draft]:
     drafts = with_distinct_names(drafts)
-    trial = Trial([draft.item for draft in drafts if isinstance(draft.item, Rule)], stands_for)
+    trial = Trial(_rules_in(drafts), stands_for)
     for run in runs:
         trial.add(run)
     return [structs.replace(draft, trial=trial.tallies.get(draft.item.name)) for draft in drafts]
