@@ -14,7 +14,11 @@ SPREAD_OVER_TRACES = ("_noroot", "_double")
 
 
 def comparable(runs):
-    return {run["id"]: run | {"judging": None} for run in runs}
+    # The captures reuse conversation ids, so what is remembered of a conversation depends on which arrives first.
+    return {
+        run["id"]: run | {"judging": None, "context": None if run["conversation_id"] else run["context"]}
+        for run in runs
+    }
 
 
 def send_shuffled_with_repeats(sidecar, files):
