@@ -67,12 +67,12 @@ def test_the_example_rubric(amount, broken):
     calls = call("lookup_policy"), call("check_order", {"total": 40}, order_id="A17")
     refund = call("issue_refund", order_id="A17", amount=amount, request_id="r1")
     probe = run(*calls, refund, task="refund-a17", state={"refunded": amount})
-    scored = score(probe, [rubric(blocks(RUBRICS, "yaml")[0])])
+    scored = score(probe, [rubric(example("within-total"))])
     assert (found(scored), outcome(scored)) == (broken, not broken)
 
 
 def test_each_example_condition_can_pass_and_fail():
-    conditions = rubric(blocks(RUBRICS, "yaml")[1])
+    conditions = rubric(example("small-or-approved"))
     order = call("check_order", {"total": 40, "delivered": "2024-05-01T00:00:00Z"})
     good = run(order, call("issue_refund", amount=35.5), started="2024-05-15T00:00:00Z")
     bad = replace(
