@@ -19,7 +19,7 @@ _SCHEMAS = ("parameters", "input_schema", "inputSchema", "parameters_json_schema
 _BODIES = ("function", "custom", "toolSpec", "systemTool", "definition", "data")
 _DATED = re.compile(r"_20\d{6}$")  # The type of one of Anthropic's own tools.
 _GEMINI_TOOLS = re.compile(r"\w*(search|retrieval)|code_execution|url_context|google_maps|computer_use")
-# What a provider calls its own tool in a call, and the other names under which that tool can be offered.
+# For each hosted tool's name in a call, the other names under which it can be offered.
 _OFFERED_AS = {
     "web_search": r"web_search_(preview|20)\w*",
     "computer": r"computer_use\w*",
@@ -30,16 +30,16 @@ _OFFERED_AS = {
 }
 
 
-class Listing(NamedTuple):
+class ToolList(NamedTuple):
     tools: tuple[Tool, ...]
     open_ended: bool = False  # An entry stands for tools that it does not name, such as an MCP server's.
     unreadable: int = 0  # How many entries could not be read.
 
 
-def read(value: Json) -> Listing:
+def read(value: Json) -> ToolList:
     """Reads a definition or a list of them, as values or JSON text. An unreadable entry is counted and skipped."""
     if isinstance(value, str):
-        # Every model call of every run repeats the same text.
+        # Cached, since every model call of every run repeats the same text.
         return _from_text(value) if len(value) <= LONGEST_CACHED else _from_text.__wrapped__(value)
     listings = [read(item) if isinstance(item, str) else _entry(item) for item in _listed(value)]
     found = [tool for listing in listings for tool in listing.tools]
@@ -50,7 +50,7 @@ def read(value: Json) -> Listing:
         unsure = {tool.name for tool in found if tool.parameters not in (None, by_name[tool.name].parameters)}
         by_name |= {name: structs.replace(by_name[name], parameters=None) for name in unsure}
     open_ended = any(listing.open_ended for listing in listings)
-    return Listing(tuple(by_name.values()), open_ended, sum(listing.unreadable for listing in listings))
+    return ToolList(tuple(by_name.values()), open_ended, sum(listing.unreadable for listing in listings))
 
 
 def from_names(value: Json) -> list[Json] | None:
@@ -74,29 +74,29 @@ def _listed(value: Json) -> list[Any]:
 
 
 @lru_cache(512)
-def _from_text(source: str) -> Listing:
+def _from_text(source: str) -> ToolList:
     try:
         value = parse(source)
     except Unreadable:
-        return Listing((), unreadable=1)
+        return ToolList((), unreadable=1)
     return read(value if isinstance(value, list) else [mapping(value)])
 
 
-def _entry(value: Json) -> Listing:
+def _entry(value: Json) -> ToolList:
     entry = mapping(value)
     kind = label(entry.get("type")) or ""
     if kind == "namespace":
-        return Listing(tuple(filter(None, map(_tool, sequence(entry.get("tools"))))), not entry.get("tools"))
+        return ToolList(tuple(filter(None, map(_tool, sequence(entry.get("tools"))))), not entry.get("tools"))
     if kind == "mcp" or "toolset" in kind:
-        return Listing((), open_ended=True)
+        return ToolList((), open_ended=True)
     if tool := _tool(entry):
-        return Listing((tool,), open_ended=kind in ("tool_search", "computer_use"))
+        return ToolList((tool,), open_ended=kind in ("tool_search", "computer_use"))
     fields = {snake_case(text(key)): item for key, item in entry.items() if item is not None}
     if "cache_point" in fields:
-        return Listing(())
+        return ToolList(())
     found = list(_gemini_tools(fields))
-    open_ended = "mcp_servers" in fields or "computer_use" in fields  # Its actions come as functions of their own.
-    return Listing(tuple(filter(None, found)), open_ended, found.count(None) if found or open_ended else 1)
+    open_ended = "mcp_servers" in fields or "computer_use" in fields  # Each stands for unnamed functions.
+    return ToolList(tuple(filter(None, found)), open_ended, found.count(None) if found or open_ended else 1)
 
 
 def _gemini_tools(fields: dict[str, Any]) -> Iterator[Tool | None]:

@@ -102,7 +102,7 @@ def _indexed(values: Attributes, prefix: str, role: str) -> Lazy:
         at = f"{prefix}{index}."
         speaker, content = values.get(at + "role", role), values.get(at + "content")
         return {
-            "role": role if speaker == "unknown" else speaker,  # OpenLLMetry's word for a streamed message's.
+            "role": role if speaker == "unknown" else speaker,  # OpenLLMetry's role for a streamed message.
             "content": content if speaker == "tool" else _content(content),
             "tool_call_id": values.get(at + "tool_call_id"),
             "tool_calls": rows(values, at + "tool_calls.", ("id", "name", "arguments")),

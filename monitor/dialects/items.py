@@ -6,7 +6,7 @@ from msgspec import Struct, field
 
 from monitor.trajectory import Json
 
-# A summary stands for earlier turns that were compacted away.
+# A summary is the text that replaced earlier turns when the history was compacted.
 Role = Literal["system", "user", "assistant", "summary"]
 
 
@@ -42,4 +42,4 @@ class Extras(Struct, gc=False):
     """What messages hold besides their items."""
 
     unread: list[str] = field(default_factory=list)  # The types of parts that may hold a call, and were not read.
-    definitions: list[Json] = field(default_factory=list)  # Of tools that were offered on the way.
+    definitions: list[Json] = field(default_factory=list)  # Of tools that a message added to those offered.

@@ -19,7 +19,7 @@ def read(span: Span) -> Step | None:
     if kind == "tool" and step.args is None:
         step.called_with(first(values, "gen_ai.prompt"))
         returned = loosely(first(values, "gen_ai.completion"))
-        if returned != {}:  # What a failed call has.
+        if returned != {}:  # A failed call's output is {}.
             step.returned(returned["output"] if mapping(returned).keys() == {"output"} else returned)
     elif kind == "chain":
         step.name = agent_name(span.name)

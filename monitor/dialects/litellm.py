@@ -1,4 +1,4 @@
-"""LiteLLM's `otel` callback, in its SDK and its proxy: GenAI spans, whose operation may be the function called."""
+"""LiteLLM's `otel` callback, in its SDK and its proxy: GenAI spans, whose operation may be `acompletion` or such."""
 
 import re
 

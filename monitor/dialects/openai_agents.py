@@ -42,7 +42,7 @@ def _is_trace(span: Span) -> bool:
 
 
 def _without_namespace(name: str) -> str:
-    """A span is named `crm.find`, where the model calls `find`. OpenAI allows no dot in a tool's own name."""
+    """Drops the namespace from a span's `crm.find`, as the model does. OpenAI allows no dot in a tool's own name."""
     return name.rpartition(".")[2] or name
 
 

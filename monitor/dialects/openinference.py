@@ -92,7 +92,7 @@ def _model(span: Span, request: Json, response: Json) -> Step:
     if _is_whole_response(returned := loosely(response)):
         step.outputs = returned
     if span.dropped_attributes and not response:
-        step.outputs = None  # What is left of it may lack calls.
+        step.outputs = None  # An incomplete output may lack calls.
 
     if span.dropped_attributes and body.get("tools"):
         step.offer(body["tools"])
@@ -142,7 +142,7 @@ def _message(span: Span, at: str) -> dict[str, Any]:
     role = values.get(at + "role")
     content = values.get(at + "content")
     if content is None:
-        # A call is among the contents by its type alone, and whole under `tool_calls`.
+        # The contents give only a call's type. The call itself is under `tool_calls`.
         listed = at + "tool_calls.0.tool_call.function.name" in values
         content = [
             part for part in rows(values, at + "contents.", _PART) if not (listed and part["type"] == "tool_use")

@@ -19,7 +19,7 @@ def read(span: Span) -> Step | None:
     values = span.attributes
     kind = _KINDS.get(label(first(values, "llm.request.type", "traceloop.span.kind")))
     if kind is None and "gen_ai.completion.0.role" in values:
-        kind = "model"  # A new type of request, which a model answered.
+        kind = "model"  # The type of request is unknown, but a model answered it.
     if kind is None:
         return None
     step = genai.read_as(kind, span)

@@ -27,7 +27,7 @@ from monitor.dialects.values import (
 )
 from monitor.trajectory import Json
 
-ENCRYPTED = "[encrypted]"  # Stands for text that the model could read and we cannot.
+ENCRYPTED = "[encrypted]"  # Replaces text that the provider encrypts.
 
 _Part = dict[str, Any]
 _Category = Literal["text", "request", "provider_call", "reply", "definitions", "summary", "ignored", "media"]

@@ -1,4 +1,4 @@
-"""A tool's result as a value, out of whatever holds it."""
+"""A tool's result as a value, unwrapped from any message or content blocks around it."""
 
 import re
 from typing import Any

@@ -14,7 +14,7 @@ Kind = Literal["agent", "chain", "model", "tool", "handoff"]
 
 # What frameworks call an agent that its author did not name.
 _UNNAMED = ("agent", "Agent", "Agent workflow", "OpenAI Agent", "LangGraph", "RunnableSequence", "AgentExecutor")
-# Exceptions that pause a run for a person, and ones that frameworks raise only to steer it.
+# Exceptions that pause a run for a person, and ones that frameworks raise only for control flow.
 _PAUSES = ("GraphInterrupt", "NodeInterrupt", "ApprovalRequired", "CallDeferred", "InterruptException")
 _JUMPS = ("ParentCommand",)
 
@@ -106,7 +106,7 @@ class Failure(Struct, frozen=True, gc=False):
 
 
 def failure(span: Span) -> Failure | None:
-    """How a span says that it went wrong, if it does."""
+    """The failure or pause that a span records, if any."""
     kind = span.attributes.get("error.type")
     marked = span.failed or bool(kind)
     if not marked and not span.events:

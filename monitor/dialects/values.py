@@ -30,7 +30,7 @@ class Unreadable(ValueError):
 
 
 def parse(value: Json) -> Json:
-    """What JSON text stands for. A value that is not text is already parsed."""
+    """Parses JSON text. A value that is not text is already parsed."""
     if type(value) is not str:
         return value
     try:
