@@ -96,9 +96,8 @@ async def draw_for_audit(site: Site, request: Request, who: str, query: AuditQue
 async def get_questionnaire(site: Site, id: str, query: RubricQuery) -> Questionnaire:
     """Get any run with its verdicts hidden, and a rubric's criteria"""
     run = await site.run(id)
-    if (
-        rubric := rubric_named(site, query.rubric) if query.rubric else next(iter(rubrics_for(site, run)), None)
-    ) is None:
+    rubric = rubric_named(site, query.rubric) if query.rubric else next(iter(rubrics_for(site, run)), None)
+    if rubric is None:
         raise InputError("No rubric with criteria applies to this run.")
     blind = structs.replace(run, findings=(), undecided=(), match=None, flagged=False, success=None)
     blind = structs.replace(blind, judging=(), verdicts=(), review=None, decisions={}, feedback=(), labels=None)
