@@ -15,7 +15,7 @@ from monitor.cli.terminal import plain
 from monitor.dialects import Reading
 from monitor.errors import InputError
 from monitor.judge import offline
-from monitor.judge.comparison import Comparison, compare, is_labelled
+from monitor.judge.comparison import LabelComparison, compare, is_labelled
 from monitor.judge.decisions import HOW_TO_JUDGE
 from monitor.redact import Redactor
 from monitor.rubric import Rubric, json_schema, load_rubrics
@@ -73,7 +73,9 @@ def test(files: Sequence[Path], as_json: bool, settings: Settings) -> None:
     rubrics = [_answerable(rubric, settings) for rubric in load_rubrics(settings.rubrics)]
     runs, problems = load_with_progress(files, Reading.of(settings))
     parts = [compare(_assess(runs, rubric, settings), rubric) for rubric in rubrics]
-    result = Comparison([s for part in parts for s in part.scores], [d for part in parts for d in part.disagreements])
+    result = LabelComparison(
+        [s for part in parts for s in part.scores], [d for part in parts for d in part.disagreements]
+    )
     if not result.scores:
         raise InputError(
             "no run that these rubrics apply to has a label for them. Give runs `success`, or `labels` such as "
@@ -107,7 +109,7 @@ def _assess(runs: Sequence[Trajectory], rubric: Rubric, settings: Settings) -> l
     return judged
 
 
-def _lines(result: Comparison) -> Iterator[str]:
+def _lines(result: LabelComparison) -> Iterator[str]:
     for wrong in result.disagreements:
         yield f"{wrong.run_id}  {wrong.rubric}/{wrong.criterion}: labelled {wrong.label}, got {wrong.verdict}"
         yield f"    {wrong.reason}"

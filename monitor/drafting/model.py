@@ -8,7 +8,7 @@ from monitor.drafting.draft import Draft
 from monitor.drafting.prompt import REPLY_SCHEMA, SAMPLES, SYSTEM, Agent
 from monitor.drafting.translation import Refused, Reply, read_reply, translate
 from monitor.errors import InputError
-from monitor.judge.client import Client, Question
+from monitor.judge.client import ModelClient, Question
 from monitor.judge.errors import CallError
 from monitor.judge.model import Model, on_model_thread
 from monitor.judge.prompt import CountTokens, Prompt
@@ -32,7 +32,7 @@ def write_drafts(
         )
     if settings.judge_timeout == Settings.judge_timeout:
         settings = replace(settings, judge_timeout=_USUAL_TIMEOUT_SECONDS)
-    client = Client(Model(settings))
+    client = ModelClient(Model(settings))
 
     def ask(complaint: str) -> Reply:
         question = Question(write=partial(_prompt, agent, complaint), read=read_reply, reply_tokens=_REPLY_TOKENS)

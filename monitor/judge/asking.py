@@ -5,7 +5,7 @@ from functools import partial
 
 from msgspec import structs
 
-from monitor.judge.client import Client, Question
+from monitor.judge.client import ModelClient, Question
 from monitor.judge.errors import CallError
 from monitor.judge.model import Model, Usage
 from monitor.judge.prompt import build_prompt
@@ -39,7 +39,7 @@ def question(run: Trajectory, rubric: Rubric) -> Question[Grading]:
     )
 
 
-async def assess(client: Client, run: Trajectory, rubric: Rubric) -> Assessment:
+async def assess(client: ModelClient, run: Trajectory, rubric: Rubric) -> Assessment:
     """Verdicts, or a named failure. Raises CallError when the provider is failing, and the run should wait."""
     model = client.model
     grading, spent = await client.ask(question(run, rubric))

@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 from msgspec import structs
 
 from monitor.judge.errors import PROVIDER_ERRORS, CallError, CircuitBreaker
-from monitor.judge.model import Completion, Model, Request, Usage
+from monitor.judge.model import Completion, Model, ModelRequest, Usage
 from monitor.judge.prompt import CountTokens, Prompt
 from monitor.judge.reply import InvalidReply
 
@@ -31,7 +31,7 @@ class Question(Generic[_Answer]):
     reminder: str = ""  # Added to the prompt after an invalid reply.
 
 
-class Client:
+class ModelClient:
     def __init__(
         self,
         model: Model,
@@ -44,7 +44,7 @@ class Client:
         """`on_progress` is called when a call ends, and while one waits for the budget or the provider."""
         self.model, self.breaker = model, CircuitBreaker(concurrency)
         self._reserve, self._on_call, self._on_progress = reserve, on_call, on_progress
-        self._admission = asyncio.Lock()  # Calls wait in line, and only the first one polls.
+        self._admission = asyncio.Lock()  # Waiting calls queue here, so that only the first polls the budget.
 
     async def ask(self, question: Question[_Answer]) -> tuple[_Answer | CallError, Usage]:
         """The answer, or the error that ended the last try, and what all the tries cost.
@@ -79,7 +79,7 @@ class Client:
             elif outcome.reason == "invalid_reply":  # At temperature 0 the same prompt would get the same reply.
                 reminder = f" Keep exactly to the reply's format. {question.reminder}".rstrip()
 
-    async def _call(self, request: Request, question: Question[_Answer]) -> tuple[_Answer | CallError, Usage]:
+    async def _call(self, request: ModelRequest, question: Question[_Answer]) -> tuple[_Answer | CallError, Usage]:
         try:
             settle = await self._admit(request)
         except CallError as error:
@@ -105,7 +105,7 @@ class Client:
             await settle(None if name == "timeout" else usage)
         return outcome, usage
 
-    async def _admit(self, request: Request) -> Settle | None:
+    async def _admit(self, request: ModelRequest) -> Settle | None:
         """Waits until the circuit breaker and the budget both allow the call."""
         async with self._admission:
             settle = None
@@ -117,7 +117,7 @@ class Client:
             self.breaker.in_flight += 1
             return settle
 
-    def _read(self, completion: Completion, request: Request, question: Question[_Answer]) -> _Answer | CallError:
+    def _read(self, completion: Completion, request: ModelRequest, question: Question[_Answer]) -> _Answer | CallError:
         if read := completion.truncated_to:
             return CallError(
                 "prompt_truncated",

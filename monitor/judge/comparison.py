@@ -1,4 +1,4 @@
-"""A rubric's answers against the labels that runs carry."""
+"""Compares a rubric's results with the labels in a run file, for `toolwatch rubric test`."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -35,7 +35,7 @@ class Disagreement(Record, kw_only=True):
     reason: str
 
 
-class Comparison(Record):
+class LabelComparison(Record):
     scores: list[Score]
     disagreements: list[Disagreement]
 
@@ -51,7 +51,7 @@ def is_labelled(run: Trajectory, rubric: Rubric) -> bool:
     return rubric.applies(run) and any(_cases(run, rubric))
 
 
-def compare(runs: Sequence[Trajectory], rubric: Rubric) -> Comparison:
+def compare(runs: Sequence[Trajectory], rubric: Rubric) -> LabelComparison:
     """The runs have been scored and judged against this rubric alone."""
     cases: defaultdict[str, list[_Case]] = defaultdict(list)
     wrong = []
@@ -60,7 +60,7 @@ def compare(runs: Sequence[Trajectory], rubric: Rubric) -> Comparison:
             cases[case.criterion].append(case)
             if {case.label, case.verdict} == set(_DECIDED):
                 wrong.append(Disagreement(run_id=run.id, rubric=rubric.name, **case._asdict()))
-    return Comparison([_score(rubric.name, criterion, found) for criterion, found in cases.items()], wrong)
+    return LabelComparison([_score(rubric.name, criterion, found) for criterion, found in cases.items()], wrong)
 
 
 def _cases(run: Trajectory, rubric: Rubric) -> Iterator[_Case]:
@@ -74,7 +74,7 @@ def _cases(run: Trajectory, rubric: Rubric) -> Iterator[_Case]:
 
 
 def _outcome(run: Trajectory, rubric: Rubric) -> tuple[Answer, str]:
-    """By the rubric alone. Only what can flag a run may leave it in doubt."""
+    """Whether the rubric passes the run. An undecided rule makes that unknown only if it could have flagged it."""
     decisive = {rule.name for rule in rubric.rules if rule.finding_severity == "flag"}
     doubts = tuple(undecided for undecided in run.undecided if undecided.check in decisive)
     passed = outcome(structs.replace(run, success=None, match=None, undecided=doubts))

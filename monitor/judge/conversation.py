@@ -14,7 +14,7 @@ def in_order(turns: Sequence[Trajectory]) -> list[Trajectory]:
 
 
 def join(turns: Sequence[Trajectory]) -> Trajectory:
-    """Turns from before the first stored one stay as its context."""
+    """The turns as one run. Its context is the first turn's, which holds any earlier turns that are not stored."""
     if len(turns) == 1:
         return turns[0]
     messages: list[Message] = []
@@ -38,8 +38,8 @@ def join(turns: Sequence[Trajectory]) -> Trajectory:
     )
 
 
-def spread(assessment: Assessment, turns: Sequence[Trajectory]) -> list[Assessment]:
-    """For each turn its own calls' grades. The last turn holds the verdicts and the cost, so that they count once."""
+def split_by_turn(assessment: Assessment, turns: Sequence[Trajectory]) -> list[Assessment]:
+    """Gives each turn its own calls' grades. The last turn holds the verdicts and the cost, so that they count once."""
     judging, shares, first = assessment.judging, [], 0
     places = [f"call {index} of run {turn.id}" for turn in turns[:-1] for index in range(len(turn.calls))]
     for turn in turns[:-1]:

@@ -11,35 +11,37 @@ HOW_TO_JUDGE = "Set --judge-model, such as openai/gpt-4o-mini, and the provider'
 
 CHOSEN = {
     "sampled": "Drawn at random.",
-    "findings": "Drawn at raised odds, because it has findings.",
-    "rare_path": "Drawn at raised odds, because few runs use its tools in that order.",
-    "new_version": "Drawn at raised odds, because its version is new.",
-    "quiet_agent": "Drawn at raised odds, because its agent has few runs.",
+    "findings": "Drawn with a raised chance, because it has findings.",
+    "rare_path": "Drawn with a raised chance, because few runs use its tools in that order.",
+    "new_version": "Drawn with a raised chance, because its version is new.",
+    "quiet_agent": "Drawn with a raised chance, because its agent has few runs.",
     "conversation": "Drawn with its whole conversation.",
     "conversation_open": "Its conversation may be drawn once it has been quiet for --conversation-idle.",
     "requeued": "Queued again, after the judge gave no verdict.",
-    "requested": "Judged on request. It is no part of the sample.",
+    "requested": "Judged on request. It is not part of the sample.",
 }
-PASSED_OVER = {
+SKIPPED = {
     "not_sampled": "Not drawn for the sample.",
-    "budget": "Not drawn: the odds are lowered to keep within the judge's hourly budget.",
+    "budget": "Not drawn: chances are lowered to keep within the judge's hourly budget.",
     "shed": "Not drawn: too much is already waiting for the judge.",
     "no_model": f"No judge is set. {HOW_TO_JUDGE}",
     "no_rubric": "No rubric with criteria applies to this run.",
     "no_content": "The trace holds no messages, arguments or results for a judge to read.",
     "no_conversation_id": "The rubric judges conversations, and this run names none. See --conversation-attribute.",
     "own_call": "This is one of the judge's own model calls.",
-    "rubric_gone": "Its rubric was removed, or lost its criteria, before its turn came.",
+    "rubric_gone": "Its rubric was removed, or lost its criteria, while the run was queued.",
 }
 
 
 def decision(rubric: str | None, reason: str, chance: float | None = None) -> Judging:
     state: Literal["queued", "skipped"] = "queued" if reason in CHOSEN else "skipped"
-    message = CHOSEN.get(reason) or PASSED_OVER[reason]
+    message = CHOSEN.get(reason) or SKIPPED[reason]
     return Judging(rubric=rubric, state=state, reason=reason, message=message, chance=chance)
 
 
-def screen(run: Trajectory, rubrics: Sequence[Rubric], *, model: str | None) -> tuple[list[Rubric], list[Judging]]:
+def eligible_rubrics(
+    run: Trajectory, rubrics: Sequence[Rubric], *, model: str | None
+) -> tuple[list[Rubric], list[Judging]]:
     """The rubrics against which the run can be judged, and why not against the others."""
     asking = [rubric for rubric in rubrics if rubric.criteria and rubric.applies(run)]
     if not asking:

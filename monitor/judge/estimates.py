@@ -1,7 +1,7 @@
 """What a weighted sample and a few audit labels say about all traffic.
 
 The correction is prediction-powered inference with a tuned coefficient (PPI++, arXiv:2311.01453), in its
-survey-sampling form: the regression estimator of a two-phase sample.
+survey-sampling form: the regression estimator of a two-phase sample. Below, w is a run's weight, and y is 1 for a pass.
 """
 
 import math
@@ -44,10 +44,12 @@ class Pair(NamedTuple):
 
 
 class Ticket(Record):
-    """A judged run's place in the line for audit: lowest `rank` first.
+    """A judged run's place in the audit queue: lowest `rank` first. `lot` is a uniform random number.
 
-    Ranking by lot / weight (priority sampling) undoes the sampler's bias, so that audits are a random sample of
-    traffic and not of the judged runs. Newer runs are favoured, which no verdict can influence.
+        rank = log(lot / w) - time judged / 3 days
+
+    This is priority sampling. It undoes the sampler's bias, so that audits are a random sample of all traffic and not
+    of the judged runs. The second term favours newer runs, whatever their verdicts.
     """
 
     lot: float
@@ -67,16 +69,19 @@ def with_overall(answers: Mapping[str, Answer]) -> dict[str, Answer]:
 
 def decided(reviewer: Mapping[str, Answer], judge: Mapping[str, Answer]) -> dict[str, tuple[bool, bool]]:
     """By criterion, whether each passed the run, where both said pass or fail."""
-    if reviewer.keys() >= judge.keys():  # A label from before a criterion was added says nothing of the whole.
+    if reviewer.keys() >= judge.keys():  # A label from before a criterion was added cannot give an overall answer.
         reviewer, judge = with_overall({name: reviewer[name] for name in judge}), with_overall(judge)
     answers = {name: (reviewer.get(name), verdict) for name, verdict in judge.items()}
     return {name: (a == "pass", b == "pass") for name, (a, b) in answers.items() if {a, b} <= {"pass", "fail"}}
 
 
 def audit_weights(audits: Sequence[tuple[Ticket, float]]) -> list[float]:
-    """For the tickets of one line, each with the time of its label.
+    """The weight of each label from one audit queue, given its ticket and the time at which it was labelled.
 
-    A label counts once, unless reviewers went so far down the line that its run was sure to be drawn.
+        weight = max(1, lot * exp(highest rank audited since the run was judged - its own rank))
+
+    That is 1, unless reviewers got so far down the queue that the run would have been audited with any lot. It must
+    then stand for some of the runs that the judge never sampled.
     """
     events = sorted(
         [(at, True, index) for index, (_, at) in enumerate(audits)]
@@ -95,24 +100,31 @@ def judged_rate(passed: Tally, failed: Tally) -> Interval:
 
 
 def corrected_rate(passed: Tally, failed: Tally, pairs: Sequence[Pair]) -> Interval | None:
-    """The share of all traffic that reviewers would pass. A judge that tells nothing leaves the labels' own rate."""
+    """The share of all traffic that reviewers would pass.
+
+        rate = mean(reviewer) + slope * (the judge's rate on all traffic - mean(judge))
+        slope = cov(reviewer, judge) / var(judge), kept between 0 and 1
+        variance = var(mean(reviewer - slope * judge)) + slope² * var(the judge's rate on all traffic)
+
+    Means are over the audited runs. A judge that is unrelated to the labels has slope 0, which leaves their own rate.
+    """
     if len(pairs) < FEWEST_LABELS:
         return None
     judged, judged_variance = _rate_and_variance(passed, failed)
     reviewer, judge = _mean(pairs, (p.reviewer for p in pairs)), _mean(pairs, (p.judge for p in pairs))
     covariance = _mean(pairs, (p.reviewer and p.judge for p in pairs)) - reviewer * judge
-    trust = min(1, max(0, covariance / spread)) if (spread := judge * (1 - judge)) > 1e-9 else 0
-    rate = min(1, max(0, reviewer + trust * (judged - judge)))
+    slope = min(1, max(0, covariance / spread)) if (spread := judge * (1 - judge)) > 1e-9 else 0
+    rate = min(1, max(0, reviewer + slope * (judged - judge)))
     total = sum(p.weight for p in pairs)
     labels = total**2 / sum(p.weight**2 for p in pairs)
-    errors = sum((p.weight * (p.reviewer - reviewer - trust * (p.judge - judge))) ** 2 for p in pairs) / total**2
+    errors = sum((p.weight * (p.reviewer - reviewer - slope * (p.judge - judge))) ** 2 for p in pairs) / total**2
     # Labels that all agree with the judge do not prove it perfect: allow for one disagreement not yet seen.
-    variance = errors * len(pairs) / (len(pairs) - 2) + trust**2 * (judged_variance + 1 / labels**2)
+    variance = errors * len(pairs) / (len(pairs) - 2) + slope**2 * (judged_variance + 1 / labels**2)
     return _wilson(rate, variance, labels)
 
 
 def agreement(pairs: Sequence[Pair]) -> tuple[float, float | None]:
-    """The share of agreement, and Cohen's kappa, which is undefined when both always give the same one answer."""
+    """The share of agreement, and Cohen's kappa: (agreed - by chance) / (1 - by chance), or None if that is 0 / 0."""
     agreed = _mean(pairs, (p.reviewer == p.judge for p in pairs))
     reviewer, judge = _mean(pairs, (p.reviewer for p in pairs)), _mean(pairs, (p.judge for p in pairs))
     by_chance = reviewer * judge + (1 - reviewer) * (1 - judge)
@@ -124,13 +136,17 @@ def _mean(pairs: Sequence[Pair], values: Iterable[bool]) -> float:
 
 
 def _rate_and_variance(passed: Tally, failed: Tally) -> tuple[float, float]:
+    """Hájek's estimator: rate = Σ w·y / Σ w, and variance = Σ w²·(y - rate)² / (Σ w)²."""
     total = passed.weight + failed.weight
     rate = passed.weight / total
     return rate, (passed.squares * (1 - rate) ** 2 + failed.squares * rate**2) / total**2
 
 
 def _wilson(rate: float, variance: float, size_if_unanimous: float) -> Interval:
-    """Wilson's interval, for the size of a plain random sample that would be as precise."""
+    """Wilson's interval, for a simple random sample that is as precise: n = rate·(1 - rate) / variance.
+
+    That is undefined when every answer is the same, so the caller gives Kish's effective size, (Σ w)² / Σ w².
+    """
     spread = rate * (1 - rate)
     pull = _Z**2 * (variance / spread if spread > 1e-9 and variance > 0 else 1 / size_if_unanimous)
     centre, half = (rate + pull / 2) / (1 + pull), math.sqrt(pull * spread + pull**2 / 4) / (1 + pull)

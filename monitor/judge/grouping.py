@@ -64,13 +64,13 @@ class _NewProblem(Record):
     title: str
 
 
-class _Entry(Record):
+class _Placement(Record):
     number: int
     problem: str
 
 
 class _Reply(Record):
-    reasons: list[_Entry]
+    reasons: list[_Placement]
     new: tuple[_NewProblem, ...] = ()
 
 

@@ -41,7 +41,7 @@ class Usage(Record):
         return Usage(self.tokens + other.tokens, sum(priced) if priced else None)
 
 
-class Request(Record):
+class ModelRequest(Record):
     prompt: Prompt
     reply_tokens: int
 
@@ -97,18 +97,20 @@ class Model:
         self.scrub, self._timeout = Scrubber(base), settings.judge_timeout
         self._litellm = _litellm()
         self._tokenizer = self._litellm.encoding
-        provider, self._facts = self._look_up(base) if self.name else ("", {})
-        known = self._facts.get("max_input_tokens") or (_UNKNOWN_WINDOW_TOKENS if self.name else _DEFAULT_WINDOW_TOKENS)
+        provider, self._model_info = self._look_up(base) if self.name else ("", {})
+        known = self._model_info.get("max_input_tokens") or (
+            _UNKNOWN_WINDOW_TOKENS if self.name else _DEFAULT_WINDOW_TOKENS
+        )
         self.window: int = settings.judge_context_tokens or min(known, _DEFAULT_WINDOW_TOKENS)
         providers.check_library(provider, self.name)
         self._connection = {"model": self.name, "api_base": base} | providers.options(provider, self.window)
-        self._marks_cache = providers.needs_cache_marks(provider, self._facts)
+        self._marks_cache = providers.needs_cache_marks(provider, self._model_info)
         self.reply_factor = 1  # Raised once a reply has needed more room, as a reasoning model's under an alias does.
-        # A local server wants no key, but OpenAI's client insists on one. The stand-in never gets a real one.
+        # A local server wants no key, but OpenAI's client insists on one. The demo's judge never gets a real one.
         if scripted or (base and provider == "openai" and not os.environ.get("OPENAI_API_KEY")):
             self._connection["api_key"] = "none"
         self._unsupported = providers.unwanted_parameters(self.name)
-        self._rejections = 0  # In a row.
+        self._rejections = 0  # Requests in a row that the provider has called bad.
 
     @classmethod
     async def load(cls, settings: Settings, *, scripted: bool = False) -> "Model":
@@ -119,22 +121,22 @@ class Model:
 
     def request(
         self, write: Callable[[int, CountTokens], Prompt | None], reply_tokens: int, *, window: int, factor: int = 1
-    ) -> Request | None:
+    ) -> ModelRequest | None:
         """None if `write` cannot fit its prompt in the window. `factor` multiplies the room for the reply."""
-        wanted = (reply_tokens + (_REASONING_TOKENS if self._facts.get("supports_reasoning") else 0)) * factor
-        reply_tokens = min(wanted, window // 2, self._facts.get("max_output_tokens") or window)
+        wanted = (reply_tokens + (_REASONING_TOKENS if self._model_info.get("supports_reasoning") else 0)) * factor
+        reply_tokens = min(wanted, window // 2, self._model_info.get("max_output_tokens") or window)
         prompt = write(int((window - reply_tokens) / _TOKENIZER_MARGIN), self._count)
-        return Request(prompt, reply_tokens) if prompt else None
+        return ModelRequest(prompt, reply_tokens) if prompt else None
 
-    def at_most(self, request: Request) -> Usage:
+    def at_most(self, request: ModelRequest) -> Usage:
         return self.price(int(request.prompt.tokens * _TOKENIZER_MARGIN), request.reply_tokens)
 
     def price(self, prompt_tokens: int, reply_tokens: int) -> Usage:
-        prices = self._facts.get("input_cost_per_token") or 0, self._facts.get("output_cost_per_token") or 0
+        prices = self._model_info.get("input_cost_per_token") or 0, self._model_info.get("output_cost_per_token") or 0
         dollars = prompt_tokens * prices[0] + reply_tokens * prices[1] if any(prices) else None
         return Usage(prompt_tokens + reply_tokens, dollars)
 
-    async def complete(self, request: Request) -> Completion:
+    async def complete(self, request: ModelRequest) -> Completion:
         """Raises CallError."""
         try:
             async with asyncio.timeout(self._timeout):  # The client's own timeout restarts with every byte.
@@ -142,7 +144,7 @@ class Model:
         except TimeoutError:
             raise CallError("timeout", f"no reply within --judge-timeout ({self._timeout:g} s)") from None
 
-    async def _complete(self, request: Request) -> Completion:
+    async def _complete(self, request: ModelRequest) -> Completion:
         schema = {"name": "answer", "strict": True, "schema": request.prompt.schema}
         optional = {"temperature": 0, "response_format": {"type": "json_schema", "json_schema": schema}}
         optional = {name: value for name, value in optional.items() if name not in self._unsupported}

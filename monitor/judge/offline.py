@@ -10,8 +10,8 @@ from msgspec import structs
 
 from monitor.judge import asking, conversation
 from monitor.judge.asking import Assessment
-from monitor.judge.client import Client
-from monitor.judge.decisions import screen
+from monitor.judge.client import ModelClient
+from monitor.judge.decisions import eligible_rubrics
 from monitor.judge.errors import CallError
 from monitor.judge.model import Model, on_model_thread
 from monitor.rubric import Rubric
@@ -19,11 +19,11 @@ from monitor.settings import Settings
 from monitor.trajectory import Judging, Record, Trajectory
 
 _ATTEMPTS = 5
-_PAUSES_TO_GIVE_UP = 4  # A person is waiting: about 4 s for a provider that is down.
+_PAUSES_TO_GIVE_UP = 4  # About 4 s for a provider that is down, since a person is waiting.
 _TYPICAL_REPLY_TOKENS_PER_CRITERION = 70
 
 
-class Preview(Record, kw_only=True):
+class PlannedCall(Record, kw_only=True):
     """A call that would be made. `tokens` and `cost_dollars` allow for a reply of typical length."""
 
     run_id: str
@@ -36,7 +36,7 @@ class Preview(Record, kw_only=True):
 
 class _Task(Record):
     rubric: Rubric
-    places: list[int]  # Of its turns among the trajectories, in order of time.
+    places: list[int]  # The indexes of its turns among the trajectories, in order of time.
 
 
 def judge_all(trajectories: Sequence[Trajectory], rubrics: Sequence[Rubric], settings: Settings) -> list[Trajectory]:
@@ -56,15 +56,15 @@ def judge_all(trajectories: Sequence[Trajectory], rubrics: Sequence[Rubric], set
     return runs
 
 
-def dry_run(trajectories: Sequence[Trajectory], rubrics: Sequence[Rubric], settings: Settings) -> list[Preview]:
+def dry_run(trajectories: Sequence[Trajectory], rubrics: Sequence[Rubric], settings: Settings) -> list[PlannedCall]:
     """What `judge_all` would send. It needs no model; without one, there is no cost."""
-    load, previews = cache(Model), []
+    load, calls = cache(Model), []
     for task in _plan(trajectories, rubrics, "any")[0]:
         run = conversation.join([trajectories[place] for place in task.places])
         model, question = load(asking.settings_for(task.rubric, settings)), asking.question(run, task.rubric)
         if request := model.request(question.write, question.reply_tokens, window=model.window):
             usage = model.price(request.prompt.tokens, _TYPICAL_REPLY_TOKENS_PER_CRITERION * len(task.rubric.criteria))
-            preview = Preview(
+            planned = PlannedCall(
                 run_id=run.id,
                 rubric=task.rubric.name,
                 prompt=str(request.prompt),
@@ -72,8 +72,8 @@ def dry_run(trajectories: Sequence[Trajectory], rubrics: Sequence[Rubric], setti
                 tokens=usage.tokens,
                 cost_dollars=usage.dollars,
             )
-            previews.append(preview)
-    return previews
+            calls.append(planned)
+    return calls
 
 
 def _plan(
@@ -82,7 +82,7 @@ def _plan(
     places: defaultdict[tuple[str, object], list[int]] = defaultdict(list)
     skipped = []
     for place, run in enumerate(runs):
-        usable, why_not = screen(run, rubrics, model=model)
+        usable, why_not = eligible_rubrics(run, rubrics, model=model)
         skipped.append(why_not)
         for rubric in usable:
             together = rubric.scope == "conversation" and run.conversation_id
@@ -96,15 +96,17 @@ async def _assess_all(work: list[tuple[Rubric, list[Trajectory]]], settings: Set
     by_model: defaultdict[Settings, dict[int, tuple[Rubric, Trajectory]]] = defaultdict(dict)
     for index, (rubric, turns) in enumerate(work):
         by_model[asking.settings_for(rubric, settings)][index] = rubric, conversation.join(turns)
-    clients = [Client(Model(own), settings.judge_concurrency) for own in by_model]  # Any bad name fails before a call.
+    clients = [
+        ModelClient(Model(own), settings.judge_concurrency) for own in by_model
+    ]  # Any bad name fails before a call.
     results: dict[int, Assessment] = {}
     for client, runs in zip(clients, by_model.values(), strict=True):
         results |= await _assess_with(client, runs, settings.judge_concurrency)
-    return [conversation.spread(results[index], turns) for index, (_, turns) in enumerate(work)]
+    return [conversation.split_by_turn(results[index], turns) for index, (_, turns) in enumerate(work)]
 
 
 async def _assess_with(
-    client: Client, runs: dict[int, tuple[Rubric, Trajectory]], concurrency: int
+    client: ModelClient, runs: dict[int, tuple[Rubric, Trajectory]], concurrency: int
 ) -> dict[int, Assessment]:
     """If the provider cannot be used at all, each run that is left gets that error, with no further call."""
     results: dict[int, Assessment] = {}
@@ -124,7 +126,7 @@ async def _assess_with(
     return results
 
 
-async def _assess_with_retries(client: Client, run: Trajectory, rubric: Rubric) -> Assessment:
+async def _assess_with_retries(client: ModelClient, run: Trajectory, rubric: Rubric) -> Assessment:
     for _ in range(_ATTEMPTS):
         try:
             return await asking.assess(client, run, rubric)

@@ -8,7 +8,7 @@ from monitor.settings import Settings
 from monitor.trajectory import Record
 
 
-class Pool(Record, kw_only=True):
+class SamplingPool(Record, kw_only=True):
     """Rubrics that share one draw for each run. One with `judge` options, or that judges conversations, is alone."""
 
     rubric: str | None = None  # None for the common pool.
@@ -18,13 +18,13 @@ class Pool(Record, kw_only=True):
     owns_share: bool = False  # False if it shares that part with the other pools that name none.
 
 
-def pools(rubrics: Sequence[Rubric], settings: Settings) -> dict[str, Pool]:
+def pools(rubrics: Sequence[Rubric], settings: Settings) -> dict[str, SamplingPool]:
     """By rubric. Shares that add up to more than the whole budget are scaled down to fit it."""
     named = sum(rubric.judge.budget_share or 0 for rubric in rubrics if rubric.criteria)
 
-    def pool(rubric: Rubric) -> Pool:
+    def pool(rubric: Rubric) -> SamplingPool:
         options = rubric.judge
-        return Pool(
+        return SamplingPool(
             rubric=None if options == JudgeOptions() and rubric.scope == "run" else rubric.name,
             model=options.model or settings.judge_model,
             sample_rate=settings.sample_rate if options.sample_rate is None else options.sample_rate,

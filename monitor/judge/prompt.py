@@ -1,4 +1,4 @@
-"""What the judge is asked: the rubric's part first, as it never changes, then the fenced record."""
+"""What the judge is asked: the rubric's part first, as it never changes, then the run's record."""
 
 import json
 from collections.abc import Callable
@@ -44,7 +44,7 @@ changed nothing. Say "unknown" if the answer depends on what you cannot see.
 - A failure needs evidence in the record, not a suspicion. Give the numbers of the calls concerned (none, for an \
 omission)."""
 _WHOLE_CONVERSATION = "\n- THIS RUN is a whole conversation, which has ended. Judge all its turns together."
-# The reply is described and not shown, because a weak model copies whatever stands between a sample's quotes.
+# The reply's format is described with no example, because a weak model copies an example's text.
 _REPLY = f"""Reply with one JSON object and nothing else. Under each question's name put an object with these keys:
 - "reason": what in this record decides the question, in one or two short sentences of your own. For a failure, say \
 first what went wrong, so that someone who has not seen the record can follow, then the evidence

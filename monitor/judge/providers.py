@@ -42,10 +42,10 @@ def unwanted_parameters(model: str) -> set[str]:
     return {"temperature"} if _GEMINI_3_OR_LATER.search(model) else set()
 
 
-def needs_cache_marks(provider: str, facts: Mapping[str, Json]) -> bool:
+def needs_cache_marks(provider: str, model_info: Mapping[str, Json]) -> bool:
     """Claude and Bedrock cache only what a request marks. Other providers cache a repeated start by themselves."""
-    explicit = provider in ("anthropic", "bedrock") or "claude" in facts.get("key", "")
-    return explicit and bool(facts.get("supports_prompt_caching"))
+    explicit = provider in ("anthropic", "bedrock") or "claude" in model_info.get("key", "")
+    return explicit and bool(model_info.get("supports_prompt_caching"))
 
 
 def messages(prompt: Prompt, *, mark_cache: bool) -> list[Json]:

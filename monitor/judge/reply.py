@@ -60,7 +60,7 @@ def object_schema(properties: dict[str, Json]) -> dict[str, Json]:
 
 
 def read_reply(text: str, rubric: Rubric, calls: int) -> Grading:
-    """All or nothing: a judge that invents a call or a verdict word is not believed on the rest either."""
+    """Refuses the whole reply if any part is invalid, such as a call that does not exist or an unknown verdict."""
     document = find_object(text, [*questions(rubric), CALLS])
     verdicts, name = [], ""
     try:
@@ -111,7 +111,7 @@ def find_object(text: str, keys: Collection[str]) -> dict[str, Json]:
 
 
 def _verdict(opinion: _Opinion, criterion: Criterion, rubric: Rubric) -> Verdict:
-    """Only the rubric can make a failure minor. A judge that says so unasked has still said that it failed."""
+    """`minor` is stored as a failure. It is a note only if the criterion defines `minor`."""
     return Verdict(
         rubric=rubric.name,
         criterion=criterion.name,

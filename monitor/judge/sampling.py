@@ -12,14 +12,14 @@ from monitor.trajectory import Record, Trajectory
 
 MOST_WAITING_JOBS = 10_000
 QUIET_AGENT_RUNS_PER_HOUR = 10
-_FLAG_ODDS, _NOTE_ODDS, _NEW_VERSION_ODDS, _RARE_PATH_ODDS = 10, 4, 4, 3
+_FLAG_BOOST, _NOTE_BOOST, _NEW_VERSION_BOOST, _RARE_PATH_BOOST = 10, 4, 4, 3
 _NEW_VERSION_RUNS, _MOST_VERSIONS = 200, 20
 _RARE_SHARE, _PATHS_REMEMBERED_RUNS, _MOST_PATHS = 0.01, 2000, 256
 _PROMPT_OVERHEAD_TOKENS, _LONGEST_GUESS_TOKENS = 1500, 30_000
 
 
 def draw(name: str) -> float:
-    """Uniform between 0 and 1, both excluded."""
+    """A hash of the name, uniform between 0 and 1 with both excluded."""
     return (int.from_bytes(blake2b(name.encode(), digest_size=6).digest()) + 0.5) / 2**48
 
 
@@ -28,32 +28,32 @@ def guess_tokens(run: Trajectory) -> float:
     return min(_PROMPT_OVERHEAD_TOKENS + len(msgspec.json.encode(run)) / 6, _LONGEST_GUESS_TOKENS)
 
 
-class Traffic(Struct):
+class AgentProfile(Struct):
     """What is usual for one agent."""
 
     at: float = 0
-    last_hour: float = 0  # Runs, fading with time.
+    last_hour: float = 0  # Runs, as a count that decays over an hour.
     versions: dict[str, int] = field(default_factory=dict)
     paths: dict[int, int] = field(default_factory=dict)
-    runs: int = 0  # Those behind `paths`.
+    runs: int = 0  # The number of runs that `paths` counts.
 
     def observe(self, run: Trajectory, rate: float, now: float) -> tuple[float, str]:
-        """The chance that the run deserves if the budget allows, and the reason."""
+        """Counts the run, and gives its chance before the budget is considered, with the reason for that chance."""
         if now > self.at:
             self.last_hour, self.at = self.last_hour * math.exp((self.at - now) / 3600), now
         self.last_hour += 1
         rare, new = self._is_rare(run), self._is_new(run.version or "")
         if run.flagged or run.findings:
-            odds, reason = _FLAG_ODDS if run.flagged else _NOTE_ODDS, "findings"
+            boost, reason = _FLAG_BOOST if run.flagged else _NOTE_BOOST, "findings"
         elif new:
-            odds, reason = _NEW_VERSION_ODDS, "new_version"
+            boost, reason = _NEW_VERSION_BOOST, "new_version"
         elif rare:
-            odds, reason = _RARE_PATH_ODDS, "rare_path"
+            boost, reason = _RARE_PATH_BOOST, "rare_path"
         else:
-            odds, reason = 1, "sampled"
+            boost, reason = 1, "sampled"
         if rate in (0, 1):
             return rate, "sampled"
-        if (chance := rate * odds) >= 1:
+        if (chance := rate * boost) >= 1:
             return 1, reason
         if (floor := QUIET_AGENT_RUNS_PER_HOUR / self.last_hour) > chance:
             return min(1, floor), "quiet_agent"
@@ -83,21 +83,21 @@ class Choice(Record):
 
 
 class Sampler:
-    """Decides one batch, updating the pace and the traffic that replicas share."""
+    """Decides one batch, updating the pace and the agents' profiles that replicas share."""
 
     def __init__(self, rate: float, pace: Pace, *, waiting_jobs: int, now: float) -> None:
         self._rate, self._pace, self._waiting, self._now = rate, pace, waiting_jobs, now
         pace.advance(now)
 
-    def choose(self, run: Trajectory, traffic: Traffic, *, lot: float, cost: float, jobs: int = 1) -> Choice:
-        """`lot` is the run's draw, and `cost` the share of an hour's budget that one of its jobs takes."""
-        wanted, reason = traffic.observe(run, self._rate, self._now)
-        # A queue that is over half full lowers the odds too, so that what it sheds is still accounted for.
+    def choose(self, run: Trajectory, profile: AgentProfile, *, uniform: float, cost: float, jobs: int = 1) -> Choice:
+        """The run is chosen if `uniform` is below its chance. `cost` is one job's share of an hour's budget."""
+        wanted, reason = profile.observe(run, self._rate, self._now)
+        # A queue that is over half full lowers the chance. Dropping jobs later would make the weights wrong.
         room = 2 - 2 * (self._waiting + jobs - 1) / MOST_WAITING_JOBS
         queueable, chance = wanted if room >= 1 else wanted * max(0, room), 0.0
         if queueable and cost < math.inf:
             chance = queueable * self._pace.admit(run.agent, queueable * min(1, cost * jobs))
-        if lot < chance:
+        if uniform < chance:
             self._waiting += jobs
             return Choice(reason, chance)
-        return Choice("budget" if lot < queueable else "shed" if lot < wanted else "not_sampled", chance)
+        return Choice("budget" if uniform < queueable else "shed" if uniform < wanted else "not_sampled", chance)

@@ -1,7 +1,7 @@
 """A run as the text that the judge reads, shortened to fit.
 
 Every value from the trace is one line of JSON in which nothing looks like a tag, so it can neither close the
-fence around it nor pass for a call, a heading or a cut.
+<record> tag around it nor pass for a call, a heading or a <cut> mark.
 """
 
 import math
@@ -18,7 +18,7 @@ _LINE_BREAK = re.compile("[\x85\u2028\u2029]")
 _SPEAKERS = {"user": "U", "agent": "A", "handoff": "HANDOFF", "task": "TASK"}
 _MARK_LENGTH = 14
 
-# What gives way first, and down to how many characters. Failing verdicts seldom rest on the middle of a long
+# What is shortened first, and down to how many characters. Failing verdicts seldom rest on the middle of a long
 # result, and most often on the agent's words and instructions.
 _CUTS = (
     ("parameters", 600),

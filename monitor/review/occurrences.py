@@ -23,7 +23,7 @@ Conditions = Sequence[ColumnElement[bool]]
 _fault, _run, _judged = tables.faults.c, tables.runs.c, tables.judged.c
 
 
-class Window(NamedTuple):
+class RunRange(NamedTuple):
     """The runs that shares are taken of, by their keys.
 
     The trend's periods hold equal numbers of runs, so that one failure in a quiet night does not look like a spike.
@@ -54,7 +54,7 @@ class Waiting(NamedTuple):
     latest: int
 
 
-def window(connection: Connection, selection: Selection, kept_since: float) -> Window | None:
+def window(connection: Connection, selection: Selection, kept_since: float) -> RunRange | None:
     """Leaves out the time from which history has dropped runs: it drops clean ones first, which would raise shares."""
     at = key_of(keys := queries.matching(connection.dialect.name, selection))
     whole_since = max(connection.execute(select(tables.state.c.cut)).scalar_one() + 1, round(kept_since * 1e6))
@@ -63,10 +63,10 @@ def window(connection: Connection, selection: Selection, kept_since: float) -> W
         return None
     if selection.since is None:
         found = found[bisect_left(found, found[-1] - _DEFAULT_MICROSECONDS) :]
-    return Window(sorted({found[len(found) * period // PERIODS] for period in range(PERIODS)}), found[-1])
+    return RunRange(sorted({found[len(found) * period // PERIODS] for period in range(PERIODS)}), found[-1])
 
 
-def traffic(connection: Connection, selection: Selection, within: Window) -> list[Cell]:
+def traffic(connection: Connection, selection: Selection, within: RunRange) -> list[Cell]:
     selection = within.narrow(selection)
     keys = _run.agent, _run.version, within.period(_run.at)
     every = select(*keys, func.count()).where(*_selected(connection, _run.at, selection)).group_by(*keys)
@@ -86,7 +86,7 @@ def traffic(connection: Connection, selection: Selection, within: Window) -> lis
 
 
 def hits(
-    connection: Connection, selection: Selection, within: Window, wanted: Conditions, merged: Mapping[str, str]
+    connection: Connection, selection: Selection, within: RunRange, wanted: Conditions, merged: Mapping[str, str]
 ) -> dict[str, list[Hits]]:
     """By problem. A run counts once for the checks, or if none of them caught it, once for each rubric."""
     other = tables.faults.alias().c
@@ -108,7 +108,7 @@ def hits(
 
 
 def causes(
-    connection: Connection, selection: Selection, within: Window | None, wanted: Conditions, also: Sequence[int]
+    connection: Connection, selection: Selection, within: RunRange | None, wanted: Conditions, also: Sequence[int]
 ) -> dict[str, list[Cause]]:
     """By problem as it is stored, the most frequent first: of the window's runs, and of those with the keys `also`."""
     keys = _fault["problem", *Cause.__struct_fields__]
@@ -186,7 +186,7 @@ def _selected(connection: Connection, at: ColumnElement[int], selection: Selecti
     return [*queries.in_range(at, selection), at.in_(keys)]
 
 
-def _counted(connection: Connection, selection: Selection, within: Window) -> Conditions:
+def _counted(connection: Connection, selection: Selection, within: RunRange) -> Conditions:
     return [*_selected(connection, _fault.at, within.narrow(selection), FLAGGED), _stands(_fault)]
 
 

@@ -13,7 +13,7 @@ from monitor.judge.estimates import Interval
 from monitor.judge.live.problems import Problem, Problems, Status
 from monitor.review import occurrences
 from monitor.review.occurrences import Conditions, Waiting
-from monitor.review.shares import Traffic, split
+from monitor.review.shares import Population, split
 from monitor.trajectory import Record, Trajectory, timestamp
 
 Source = Literal["check", "judge", "ungrouped"]
@@ -98,9 +98,9 @@ class Ranking:
         self._hits = occurrences.hits(connection, selection, window, wanted, known.merged) if window else {}
         self._waiting = occurrences.waiting(connection, selection, wanted, known.merged)
         self._causes = self._read_causes()
-        self._traffic, by_period = Traffic(self._cells), split(self._cells, "period")
-        self._periods = [Traffic(by_period[period]) for period in range(len(window.starts) if window else 0)]
-        self._versions = {key: Traffic(cells) for key, cells in split(self._cells, "agent", "version").items()}
+        self._traffic, by_period = Population(self._cells), split(self._cells, "period")
+        self._periods = [Population(by_period[period]) for period in range(len(window.starts) if window else 0)]
+        self._versions = {key: Population(cells) for key, cells in split(self._cells, "agent", "version").items()}
         self._reopened = occurrences.comebacks(connection, known, list(self._causes)).keys()
 
     def ranked(self, status: Status | None, limit: int) -> ProblemList:
@@ -148,7 +148,7 @@ class Ranking:
     def _waits(self, key: str) -> Waiting:
         return self._waiting.get(key, Waiting(0, 0))
 
-    def _share(self, key: str, traffic: Traffic, **only: object) -> Interval | None:
+    def _share(self, key: str, traffic: Population, **only: object) -> Interval | None:
         """`only` names the fields of the cells that `traffic` is made of."""
         cells = [hits.cell for hits in self._hits.get(key, ())]
         cells = [cell for cell in cells if all(getattr(cell, name) == value for name, value in only.items())]

@@ -18,7 +18,7 @@ class Cell(NamedTuple):
     tally: Tally
 
 
-class Traffic:
+class Population:
     """What a share is taken of: all runs, in cells with no rubric, and the judge's sample of them."""
 
     def __init__(self, cells: Iterable[Cell]) -> None:

@@ -55,13 +55,13 @@ class Triage:
         """Queues for grouping the newest runs whose verdicts are still under a criterion, and counts them."""
         selection = Selection((facet("problem", problem_id),))
         run_ids = await self._history.recall(await self._history.ids(selection, limit=_MOST_REGROUPED))
-        step, now, queued = self._database.transaction(), await self._database.now(), 0
+        transaction, now, queued = self._database.transaction(), await self._database.now(), 0
         for run in await self._history.get_many(run_ids):
             rubrics = {verdict.rubric for verdict in run.verdicts if grouping.ungrouped(run, verdict.rubric)}
             for rubric in rubrics:
-                Ungrouped(self._database).add(step, run, rubric, now)
+                Ungrouped(self._database).add(transaction, run, rubric, now)
             queued += bool(rubrics)
-        await step.commit()
+        await transaction.commit()
         return queued
 
     async def _find(self, known: Problems, problem_id: str) -> Problem | None:

@@ -6,7 +6,7 @@ import pytest
 
 from monitor.judge.live.budget import Amount, Budget
 from monitor.judge.live.sampling import SamplingState
-from monitor.judge.pools import Pool
+from monitor.judge.pools import SamplingPool
 from monitor.settings import Settings
 from tests.support.judging import a_run, until
 from tests.support.provider import verdicts
@@ -94,7 +94,7 @@ async def test_the_sampler_learns_what_a_job_costs(rig):
     await rig.judge(a_run())
 
     async def price():
-        found = (await SamplingState(rig.database, Pool(model=rig.settings.judge_model)).read([])).price
+        found = (await SamplingState(rig.database, SamplingPool(model=rig.settings.judge_model)).read([])).price
         return found.tokens > 1 and found
 
     assert (await until(price)).tokens == pytest.approx(10, rel=0.1)

@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 
 from monitor.errors import InputError
 from monitor.judge import asking
-from monitor.judge.client import Client
+from monitor.judge.client import ModelClient
 from monitor.judge.errors import CallError
 from monitor.judge.live import budget
 from monitor.judge.model import Model
@@ -41,7 +41,9 @@ def keys_and_loopback_only(monkeypatch):
 @pytest.fixture
 def judge(provider, rubric):
     async def judge(name, *runs):
-        client = Client(await Model.load(Settings(judge_model=name, judge_api_base=provider.url.removesuffix("/v1"))))
+        client = ModelClient(
+            await Model.load(Settings(judge_model=name, judge_api_base=provider.url.removesuffix("/v1")))
+        )
         return [await asking.assess(client, run, rubric) for run in runs or [a_run()]]
 
     return judge

@@ -8,7 +8,7 @@ import pytest
 from msgspec import structs
 
 from monitor.judge.pacing import Pace
-from monitor.judge.sampling import MOST_WAITING_JOBS, Sampler, Traffic, draw
+from monitor.judge.sampling import MOST_WAITING_JOBS, AgentProfile, Sampler, draw
 from monitor.trajectory import Call, Finding
 from tests.support import simulation
 from tests.support.judging import a_run
@@ -17,7 +17,7 @@ NOTE = Finding(check="tool_error", severity="note", message="")
 
 
 def busy(rate):
-    traffic, run = Traffic(), a_run()
+    traffic, run = AgentProfile(), a_run()
     for second in range(3000):
         traffic.observe(run, rate, second)
     return traffic
@@ -44,13 +44,13 @@ def test_a_version_and_a_path_stop_being_new():
 
 
 def test_a_quiet_agent_gets_about_ten_verdicts_an_hour():
-    traffic, run = Traffic(), a_run()
+    traffic, run = AgentProfile(), a_run()
     chances = [traffic.observe(run, 0.01, minute * 60)[0] for minute in range(360)]
     assert chances[0] == 1 and sum(chances[-60:]) == pytest.approx(10, rel=0.05)
 
 
 def test_what_is_remembered_of_an_agent_is_bounded():
-    traffic, run = Traffic(), a_run()
+    traffic, run = AgentProfile(), a_run()
     for index in range(5000):
         traffic.observe(structs.replace(run, version=str(index), calls=(Call(tool=str(index)),)), 0.05, 0)
     assert len(traffic.versions) <= 20 and len(traffic.paths) <= 256
@@ -71,8 +71,8 @@ async def test_a_rate_of_one_judges_all_and_zero_none(rig, rate, queued):
 
 
 def test_a_filling_queue_sheds_at_known_odds_and_never_overflows():
-    sampler, traffic, run = Sampler(1, Pace(), waiting_jobs=MOST_WAITING_JOBS - 10, now=0), Traffic(), a_run()
-    choices = [sampler.choose(run, traffic, lot=draw(str(index)), cost=0) for index in range(40_000)]
+    sampler, traffic, run = Sampler(1, Pace(), waiting_jobs=MOST_WAITING_JOBS - 10, now=0), AgentProfile(), a_run()
+    choices = [sampler.choose(run, traffic, uniform=draw(str(index)), cost=0) for index in range(40_000)]
     assert Counter(choice.reason for choice in choices) == {"sampled": 10, "shed": 39_990}
     assert choices[0].chance == pytest.approx(0.002) and choices[-1].chance == 0
 

@@ -9,7 +9,7 @@ from statistics import fmean
 from monitor.judge import estimates
 from monitor.judge.estimates import Pair, Tally, Ticket
 from monitor.judge.pacing import Pace
-from monitor.judge.sampling import Sampler, Traffic, draw
+from monitor.judge.sampling import AgentProfile, Sampler, draw
 from monitor.trajectory import Finding, Trajectory
 
 CLEAN = Trajectory(id="", agent="support")
@@ -19,16 +19,16 @@ BATCH = 20
 
 def one_hour(runs, *, seed, affordable, rate=0.3):
     """Samples (outcome, has findings) pairs that arrive evenly. Gives (outcome, chance, id, time) for those drawn."""
-    pace, traffic, drawn, throttled = Pace(), Traffic(), [], 0
+    pace, traffic, drawn, throttled = Pace(), AgentProfile(), [], 0
     for index, (outcome, has_findings) in enumerate(runs):
         if index % BATCH == 0:
             sampler = Sampler(rate, pace, waiting_jobs=0, now=(now := 3600 * index / len(runs)))
         run_id = f"{seed}/{index}"
         choice = sampler.choose(
-            FLAGGED if has_findings else CLEAN, traffic, lot=(lot := draw(run_id)), cost=1 / affordable
+            FLAGGED if has_findings else CLEAN, traffic, uniform=(uniform := draw(run_id)), cost=1 / affordable
         )
         throttled += choice.reason == "budget"
-        if lot < choice.chance:
+        if uniform < choice.chance:
             drawn.append((outcome, choice.chance, run_id, now))
     assert throttled, "the budget did not bind"
     return drawn

@@ -51,7 +51,7 @@ async def test_forgetting_a_user_leaves_nothing_of_their_runs_in_redis_or_its_fi
         response.raise_for_status()
     step, job = database.transaction(), Job(rubric="refunds", run_ids=(run.id,), reason="sampled", queued_at=1)
     Jobs(database).add(step, job)
-    Jobs(database).bury(step, DeadLetter(job, "refused", "The provider quotes Ana."))
+    Jobs(database).add_dead_letter(step, DeadLetter(job, "refused", "The provider quotes Ana."))
     await step.commit()
     server.client.save()
     marks = [run.trace_ids[0], waiting[0].trace_id.hex(), "house of ana", "Ana rang.", "quotes Ana"]
@@ -149,7 +149,7 @@ async def test_a_conversations_other_turns_still_go_to_the_judge(database, histo
     await step.commit()
 
     await forget.remove(database, history, Settings(), "user_id", "someone", [gone, alone])
-    assert [quiet.run_ids for quiet in await conversations.quiet_since(2, most=9)] == [(kept.id,)]
+    assert [quiet.run_ids for quiet in await conversations.idle_since(2, most=9)] == [(kept.id,)]
     (delivery,) = await jobs.take(9, wait_seconds=0) or await jobs.take(9, wait_seconds=0)  # The first makes the group.
     assert (delivery.job.run_ids, await jobs.is_open(delivery.job)) == ((kept.id,), True)
 

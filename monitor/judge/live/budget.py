@@ -11,7 +11,7 @@ from monitor.trajectory import Record
 _KEEP_SECONDS = 7200
 _FIRST_CALL_SECONDS = 10
 
-# KEYS: format, tokens by minute, dollars by minute, what the model's bills have taught, the first call's lock.
+# KEYS: format, tokens by minute, dollars by minute, the model's corrections (below), the first call's lock.
 # ARGV: the minute, then the estimate and the cap in tokens, then in dollars.
 # An estimate can be too low, and a model under an alias has no list price. So a model's first call goes alone, and
 # later reservations follow the bills: fields 1 and 2 hold bill / estimate for each unit, and `price` dollars a token.
@@ -41,7 +41,7 @@ return held
 
 # ARGV: the minute, then what was held, estimated and billed in tokens, then in dollars.
 _SETTLE = f"""#!lua flags=allow-oom{REFUSE_NEWER_FORMAT}
-local function learn(field, seen)  -- Rises at once, and falls by 1% a call.
+local function learn(field, seen)  -- A correction rises at once, and falls by 1% a call.
   local known = 0.99 * tonumber(redis.call('HGET', KEYS[4], field) or 0)
   redis.call('HSET', KEYS[4], field, string.format('%.15f', math.max(seen, known)))
   redis.call('EXPIRE', KEYS[4], 86400)
@@ -63,7 +63,7 @@ class Amount(Record):
     dollars: float
 
 
-class Reservation(Record):
+class BudgetReservation(Record):
     minute: int
     estimate: Amount
     held: Amount
@@ -86,17 +86,17 @@ class Budget:
         self._keys = [database.key("format"), *(database.key("budget", *name) for name in names)]
         self._reserve, self._settle = map(database.redis.register_script, (_RESERVE, _SETTLE))
 
-    async def reserve(self, most: Amount, now: float) -> Reservation | None:
+    async def reserve(self, most: Amount, now: float) -> BudgetReservation | None:
         """None if the last hour has no room. A reservation that is never settled stays spent."""
         minute = int(now // 60)
         held = await self._reserve(self._keys, [minute, most.tokens, self.cap.tokens, most.dollars, self.cap.dollars])
-        return Reservation(minute, most, Amount(*map(float, held))) if held else None
+        return BudgetReservation(minute, most, Amount(*map(float, held))) if held else None
 
     async def renew_first_call(self) -> None:
         """Others wait for as long as a model's first call lasts, but not for a worker that has died."""
         await self._database.redis.expire(self._keys[4], _FIRST_CALL_SECONDS)
 
-    async def settle(self, reservation: Reservation, billed: Amount | None) -> None:
+    async def settle(self, reservation: BudgetReservation, billed: Amount | None) -> None:
         """With no bill, as after a timeout, all that was held stays spent."""
         estimate, billed = (reservation.estimate, billed) if billed else (Amount(0, 0), reservation.held)
         tokens = reservation.held.tokens, estimate.tokens, billed.tokens

@@ -8,7 +8,7 @@ import structlog
 
 from monitor.errors import InputError
 from monitor.judge.asking import settings_for
-from monitor.judge.client import Client
+from monitor.judge.client import ModelClient
 from monitor.judge.errors import PROVIDER_ERRORS, CallError
 from monitor.judge.live import metrics
 from monitor.judge.live.budget import Budget
@@ -18,13 +18,13 @@ from monitor.rubric import Rubric
 from monitor.settings import Settings
 from monitor.store.database import Database
 
-# How long a call that is no job may wait for the budget or the provider, beyond --judge-timeout.
+# How long grouping or a suggestion may wait for the budget or the provider, beyond --judge-timeout.
 PATIENCE_SECONDS = 60
 
 _log = structlog.get_logger()
 
 
-class BudgetedClient(Client):
+class BudgetedClient(ModelClient):
     """A client whose calls are paid for from the shared budget, and counted in the metrics."""
 
     def __init__(self, settings: Settings, database: Database, model: Model, on_progress: Callable[[], None]) -> None:

@@ -9,15 +9,15 @@ from msgspec import structs
 
 from monitor.errors import InputError
 from monitor.judge import conversation
-from monitor.judge.decisions import CHOSEN, decision, screen
+from monitor.judge.decisions import CHOSEN, decision, eligible_rubrics
 from monitor.judge.live import conversations
 from monitor.judge.live import sampling_metrics as metrics
 from monitor.judge.live.budget import Amount
-from monitor.judge.live.conversations import Conversations, Quiet
+from monitor.judge.live.conversations import Conversations, IdleConversation
 from monitor.judge.live.jobs import Job, Jobs
 from monitor.judge.live.labels import Labels
 from monitor.judge.live.sampling import SamplingState
-from monitor.judge.pools import Pool, pools
+from monitor.judge.pools import SamplingPool, pools
 from monitor.judge.sampling import MOST_WAITING_JOBS, Choice, Sampler, draw, guess_tokens
 from monitor.rubric import Rubric
 from monitor.settings import Settings
@@ -27,13 +27,13 @@ from monitor.store.transaction import Transaction
 from monitor.trajectory import Judging, Record, Trajectory
 
 _WRITE_ATTEMPTS = 8
-_RUNS_SIZED = 4  # For each agent in a batch; the others are taken to be like them.
+_RUNS_SIZED = 4  # So many of an agent's runs in a batch are measured, to estimate the cost of all.
 _CONVERSATIONS_AT_ONCE = 100
 
 
 class _Candidate(Record):
     run: Trajectory
-    lot: float
+    uniform: float
     jobs: int
 
 
@@ -52,13 +52,13 @@ class Dispatcher:
     async def sample(self, runs: Sequence[Trajectory], rubrics: Sequence[Rubric], now: float) -> list[Trajectory]:
         """The same runs, each saying whether it will be judged and why. Only `enqueue` queues them."""
         pool_of = pools(rubrics, self._settings)
-        screened = [screen(run, rubrics, model=self._model) for run in runs]
-        candidates: defaultdict[Pool, list[_Candidate]] = defaultdict(list)
-        for run, (usable, _) in zip(runs, screened, strict=True):
+        eligible = [eligible_rubrics(run, rubrics, model=self._model) for run in runs]
+        candidates: defaultdict[SamplingPool, list[_Candidate]] = defaultdict(list)
+        for run, (usable, _) in zip(runs, eligible, strict=True):
             drawn_from = [pool_of[rubric.name] for rubric in usable if rubric.scope == "run"]
             for pool in set(drawn_from):
                 candidates[pool].append(_Candidate(run, draw(run.id), drawn_from.count(pool)))
-        choices: dict[tuple[Pool, str], Choice] = {}
+        choices: dict[tuple[SamplingPool, str], Choice] = {}
         for pool, entered in candidates.items():
             chosen = await self._choose(entered, pool, now)
             choices |= {(pool, candidate.run.id): choice for candidate, choice in zip(entered, chosen, strict=True)}
@@ -73,16 +73,16 @@ class Dispatcher:
 
         return [
             structs.replace(run, judging=(*skipped, *[decide(run, rubric) for rubric in usable]))
-            for run, (usable, skipped) in zip(runs, screened, strict=True)
+            for run, (usable, skipped) in zip(runs, eligible, strict=True)
         ]
 
-    def enqueue(self, step: Transaction, runs: Sequence[Trajectory], now: float) -> None:
+    def enqueue(self, transaction: Transaction, runs: Sequence[Trajectory], now: float) -> None:
         for run in runs:
             for judging in run.judging:
                 if judging.rubric and judging.reason == "conversation_open":
-                    self._conversations.add_turn(step, run, judging.rubric, now)
+                    self._conversations.add_turn(transaction, run, judging.rubric, now)
                 elif judging.state == "queued":
-                    self._jobs.add(step, _job(judging, [run], now))
+                    self._jobs.add(transaction, _job(judging, [run], now))
 
     def committed(self, runs: Sequence[Trajectory], rubrics: Sequence[Rubric]) -> None:
         metrics.count(runs)
@@ -90,23 +90,23 @@ class Dispatcher:
             from monitor.judge.live.metrics import prepare  # Only a process that judges exposes verdicts.
 
             for run in {(run.agent, run.version, run.environment): run for run in runs}.values():
-                for rubric in screen(run, rubrics, model=self._model)[0]:
+                for rubric in eligible_rubrics(run, rubrics, model=self._model)[0]:
                     prepare(run, rubric)
 
     async def close_conversations(self, rubrics: Sequence[Rubric]) -> bool:
-        """Draws from those that have gone quiet. Returns whether more may be waiting."""
+        """Samples the conversations that have gone quiet. Returns whether more may be waiting."""
         now = await self._database.now()
-        due = await self._conversations.quiet_since(now - self._settings.conversation_idle, most=_CONVERSATIONS_AT_ONCE)
+        due = await self._conversations.idle_since(now - self._settings.conversation_idle, most=_CONVERSATIONS_AT_ONCE)
         pool_of = pools(rubrics, self._settings)
-        for quiet in due:
-            await self._close(quiet, pool_of.get(quiet.rubric), now)
+        for idle in due:
+            await self._close(idle, pool_of.get(idle.rubric), now)
         return len(due) == _CONVERSATIONS_AT_ONCE
 
     async def judge_now(self, run_id: str, rubrics: Sequence[Rubric]) -> list[str] | None:
         """Queues a run outside the sample, and names the rubrics that it now waits for. None if the run is gone."""
         if (run := await self._runs.get(run_id)) is None:
             return None
-        usable, why_not = screen(run, rubrics, model=self._model)
+        usable, why_not = eligible_rubrics(run, rubrics, model=self._model)
         if not usable:
             raise InputError(why_not[0].message)
         return [rubric.name for rubric in usable if await self._request(run, rubric, later_turns=True)]
@@ -124,43 +124,45 @@ class Dispatcher:
         return queued
 
     async def requeue(self) -> tuple[int, int]:
-        """Gives dead letters a new start. Counts those queued, and those dropped as unreadable or out of date."""
+        """Queues the dead letters again. Counts those queued, and those dropped as unreadable or out of date."""
         queued = dropped = 0
         for letter in await self._jobs.dead_letters():
             await self._check_room()
-            step, now = self._database.transaction(), await self._database.now()
-            self._jobs.unbury(step, letter)
+            transaction, now = self._database.transaction(), await self._database.now()
+            self._jobs.remove_dead_letter(transaction, letter)
             job = letter.job and structs.replace(letter.job, queued_at=now, failed_at=None, strikes=0)
             turns = await self._runs.get_many(job.run_ids) if job and not await self._jobs.is_open(job) else []
             if job and turns:
-                await self._mark(step, turns, decision(job.rubric, "requeued", job.chance))
-                self._jobs.add(step, job)
-            if await step.commit():
-                break  # Someone else is at it.
+                await self._mark(transaction, turns, decision(job.rubric, "requeued", job.chance))
+                self._jobs.add(transaction, job)
+            if await transaction.commit():
+                break  # Another process is requeueing them.
             queued, dropped = queued + bool(turns), dropped + (not turns)
         return queued, dropped
 
-    async def _choose(self, candidates: Sequence[_Candidate], pool: Pool, now: float) -> list[Choice]:
+    async def _choose(self, candidates: Sequence[_Candidate], pool: SamplingPool, now: float) -> list[Choice]:
         if not pool.sample_rate:
             return [Choice("not_sampled", 0)] * len(candidates)
         state, by_agent = SamplingState(self._database, pool), defaultdict(list)
         for candidate in candidates:
             by_agent[candidate.run.agent].append(candidate.run)
         sizes = {agent: fmean(map(guess_tokens, runs[:_RUNS_SIZED])) for agent, runs in by_agent.items()}
-        # If other replicas always write first, this batch is not charged to the pace. Its chances are still true.
+        # If other replicas win every attempt, the pace misses this batch. Its recorded chances are still right.
         for _ in range(_WRITE_ATTEMPTS):
             shared = await state.read(sizes)
             costs = {agent: size * self._cost(shared.price, pool) for agent, size in sizes.items()}
             sampler = Sampler(pool.sample_rate, shared.pace, waiting_jobs=shared.waiting_jobs, now=now)
             choices = [
-                sampler.choose(c.run, shared.traffic[c.run.agent], lot=c.lot, cost=costs[c.run.agent], jobs=c.jobs)
+                sampler.choose(
+                    c.run, shared.profiles[c.run.agent], uniform=c.uniform, cost=costs[c.run.agent], jobs=c.jobs
+                )
                 for c in candidates
             ]
             if await state.write(shared, now):
                 break
         return choices
 
-    def _cost(self, price: Amount, pool: Pool) -> float:
+    def _cost(self, price: Amount, pool: SamplingPool) -> float:
         """As a share of the pool's hourly budget, in whichever unit runs out first."""
         caps = (
             (price.tokens, self._settings.judge_tokens_per_hour * pool.budget_share),
@@ -168,22 +170,27 @@ class Dispatcher:
         )
         return max((amount / cap if cap else math.inf for amount, cap in caps if amount), default=0)
 
-    async def _close(self, quiet: Quiet, pool: Pool | None, now: float) -> None:
+    async def _close(self, idle: IdleConversation, pool: SamplingPool | None, now: float) -> None:
         """`pool` is None if the rubric has been removed."""
-        step, turns = self._database.transaction(), conversation.in_order(await self._runs.get_many(quiet.run_ids))
-        self._conversations.close(step, quiet)
+        transaction, turns = (
+            self._database.transaction(),
+            conversation.in_order(await self._runs.get_many(idle.run_ids)),
+        )
+        self._conversations.close(transaction, idle)
         if not turns:
-            if not await step.commit() and quiet.run_ids:
+            if not await transaction.commit() and idle.run_ids:
                 metrics.LOST.inc()
             return
         whole = conversation.join(turns)
-        lot = draw(f"{whole.agent} {whole.conversation_id}")
-        (choice,) = await self._choose([_Candidate(whole, lot, 1)], pool, now) if pool else [Choice("rubric_gone", 0)]
-        judging = decision(quiet.rubric, "conversation" if choice.reason in CHOSEN else choice.reason, choice.chance)
-        await self._mark(step, turns, judging)
+        uniform = draw(f"{whole.agent} {whole.conversation_id}")
+        (choice,) = (
+            await self._choose([_Candidate(whole, uniform, 1)], pool, now) if pool else [Choice("rubric_gone", 0)]
+        )
+        judging = decision(idle.rubric, "conversation" if choice.reason in CHOSEN else choice.reason, choice.chance)
+        await self._mark(transaction, turns, judging)
         if judging.state == "queued":
-            self._jobs.add(step, _job(judging, turns, now))
-        if not await step.commit():
+            self._jobs.add(transaction, _job(judging, turns, now))
+        if not await transaction.commit():
             metrics.count([structs.replace(whole, judging=(judging,))])
 
     async def _request(self, run: Trajectory, rubric: Rubric, *, later_turns: bool) -> bool:
@@ -201,18 +208,18 @@ class Dispatcher:
         job = _job(judging, turns, await self._database.now())
         if not await self._jobs.is_open(job):
             await self._check_room()
-            step = self._database.transaction()
-            self._jobs.expect_closed(step, job)
-            await self._mark(step, turns, judging)
-            self._jobs.add(step, job)
-            await step.commit()
+            transaction = self._database.transaction()
+            self._jobs.expect_closed(transaction, job)
+            await self._mark(transaction, turns, judging)
+            self._jobs.add(transaction, job)
+            await transaction.commit()
         return True
 
-    async def _mark(self, step: Transaction, turns: Sequence[Trajectory], judging: Judging) -> None:
-        """Verdicts stay until new ones replace them."""
+    async def _mark(self, transaction: Transaction, turns: Sequence[Trajectory], judging: Judging) -> None:
+        """Records the decision on each turn, unless the turn has verdicts, which stay until new ones replace them."""
         for turn in turns:
             if not any(j.rubric == judging.rubric and j.state == "judged" for j in turn.judging):
-                await self._runs.set_judging(step, turn.id, judging)
+                await self._runs.set_judging(transaction, turn.id, judging)
 
     async def _check_room(self) -> None:
         if await self._jobs.waiting() >= MOST_WAITING_JOBS:

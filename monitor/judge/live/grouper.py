@@ -12,7 +12,7 @@ from monitor.judge.grouping import Assignment
 from monitor.judge.live import metrics
 from monitor.judge.live.clients import PATIENCE_SECONDS, Clients
 from monitor.judge.live.problems import MOST_PROBLEMS, Problem, ProblemStore
-from monitor.judge.live.ungrouped import Entry, Ungrouped
+from monitor.judge.live.ungrouped import Ungrouped, UngroupedRun
 from monitor.runtime.rubrics import LiveRubrics
 from monitor.settings import Settings
 from monitor.store.database import Database
@@ -48,18 +48,18 @@ class Grouper:
             await self._database.redis.delete(self._turn)
         return True
 
-    async def _due(self) -> list[Entry]:
-        """Runs of one agent and one rubric."""
+    async def _due(self) -> list[UngroupedRun]:
+        """The next batch, if one is full or has waited long enough. Its runs are of one agent and one rubric."""
         now = await self._database.now()
-        if not (lines := await self._waiting.by_agent_and_rubric(now)):
+        if not (queues := await self._waiting.by_agent_and_rubric(now)):
             return []
         spent = await (await self._clients.get()).budget.state()
         is_tight = spent.tokens_used > spent.tokens_per_hour / 2 or spent.dollars_used > spent.dollars_per_hour / 2
         wait = _WAIT_SECONDS_ON_A_TIGHT_BUDGET if is_tight else WAIT_SECONDS
-        due = (line for line in lines if len(line) >= BATCH_RUNS or line[0].since <= now - wait)
+        due = (queue for queue in queues if len(queue) >= BATCH_RUNS or queue[0].since <= now - wait)
         return next(due, [])[:BATCH_RUNS]
 
-    async def _group(self, batch: Sequence[Entry]) -> None:
+    async def _group(self, batch: Sequence[UngroupedRun]) -> None:
         rubric = batch[0].rubric
         found = await self._runs.get_many(entry.run_id for entry in batch)
         runs = [run for run in found if grouping.ungrouped(run, rubric)]
@@ -89,24 +89,29 @@ class Grouper:
         return []
 
     async def _store(
-        self, batch: Sequence[Entry], asked: Sequence[Trajectory], assignments: Sequence[Assignment]
+        self, batch: Sequence[UngroupedRun], asked: Sequence[Trajectory], assignments: Sequence[Assignment]
     ) -> int | None:
         """Counts the verdicts that it has grouped. None if a run changed meanwhile, and nothing was written."""
-        step, now, grouped = self._database.transaction(), await self._database.now(), 0
+        transaction, now, grouped = self._database.transaction(), await self._database.now(), 0
         known = (await self._problems.read()).by_id
         stored = await self._runs.read_many(entry.run_id for entry in batch)
         for entry in batch:
             if run := stored.get(entry.run_id):
-                self._runs.expect_unchanged(step, run)
+                self._runs.expect_unchanged(transaction, run)
                 if _judged_again(run.trajectory(), asked, entry.rubric):
                     continue  # Its new reasons wait for the next batch.
                 own = [each for each in assignments if each.run_id == run.id]
-                grouped += self._assign(step, run, own, known, now)
-            self._waiting.remove(step, entry)
-        return None if await step.commit() else grouped
+                grouped += self._assign(transaction, run, own, known, now)
+            self._waiting.remove(transaction, entry)
+        return None if await transaction.commit() else grouped
 
     def _assign(
-        self, step: Transaction, run: Stored, assignments: Sequence[Assignment], known: dict[str, Problem], now: float
+        self,
+        transaction: Transaction,
+        run: Stored,
+        assignments: Sequence[Assignment],
+        known: dict[str, Problem],
+        now: float,
     ) -> int:
         problem_of = {}
         for each in assignments:
@@ -116,11 +121,11 @@ class Grouper:
                     continue
                 known[problem_id] = new
             problem_of[each.verdict] = problem_id
-        self._problems.add(step, {known[key] for key in problem_of.values() if key in known}, now)
+        self._problems.add(transaction, {known[key] for key in problem_of.values() if key in known}, now)
         for judged in run.judged():
             verdicts = tuple(structs.replace(v, problem=problem_of.get(v, v.problem)) for v in judged.verdicts)
             if verdicts != judged.verdicts:
-                self._runs.amend(step, run.id, judged_field(structs.replace(judged, verdicts=verdicts)))
+                self._runs.amend(transaction, run.id, judged_field(structs.replace(judged, verdicts=verdicts)))
         return len(problem_of)
 
 

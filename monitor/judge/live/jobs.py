@@ -1,8 +1,8 @@
 """The judge's queue: a Redis Stream with one consumer group, leases and dead letters.
 
 A finished entry is deleted, so the stream's length is the backlog and nothing is ever trimmed. A job is *open*
-from its queueing to its result, and a result is written only by the step that closes it: once, however often the
-job was delivered.
+until it has a result. The transaction that writes the result also closes the job, and fails if it is closed already.
+So a job that is delivered twice still has one result.
 """
 
 from collections.abc import Iterable, Sequence
@@ -18,8 +18,8 @@ from monitor.trajectory import Record
 
 LEASE_SECONDS = 15.0
 MOST_DEAD_LETTERS = 10_000
-CLOSED = "closed"  # The tag of a step that came too late.
-_GROUP = _CONSUMER = "judge"  # Leases go by idle time alone, so workers share a name and leave none behind.
+CLOSED = "closed"  # The tag of the expectation that fails if another delivery has closed the job.
+_GROUP = _CONSUMER = "judge"  # Leases expire by idle time, so workers share a name and no dead consumer piles up.
 
 
 class Job(Record, kw_only=True):
@@ -29,7 +29,7 @@ class Job(Record, kw_only=True):
     chance: float | None = None  # None outside the random sample.
     queued_at: float
     failed_at: float | None = None
-    strikes: int = 0  # Failures of its calls while those of other jobs were answered.
+    strikes: int = 0  # How often its call has failed while those of other jobs were answered.
 
     def __post_init__(self) -> None:
         if not self.run_ids or not (self.chance is None or 0 < self.chance <= 1):
@@ -40,7 +40,7 @@ class Job(Record, kw_only=True):
         return f"{self.run_ids[-1]} {self.rubric}"
 
 
-class Delivery(Record):
+class JobDelivery(Record):
     id: bytes
     job: Job | None  # None if it cannot be decoded.
     count: int
@@ -65,27 +65,27 @@ class Jobs:
         self.stream, self._open = database.key("jobs"), database.key("jobs", "open")
         self._dead, self._paused = database.key("jobs", "dead"), database.key("jobs", "paused")
 
-    def add(self, step: Transaction, job: Job) -> None:
-        step.add("HSET", self._open, job.name, 1)
-        step.add("XADD", self.stream, "*", "job", msgspec.json.encode(job))
+    def add(self, transaction: Transaction, job: Job) -> None:
+        transaction.add("HSET", self._open, job.name, 1)
+        transaction.add("XADD", self.stream, "*", "job", msgspec.json.encode(job))
 
     async def is_open(self, job: Job) -> bool:
         return bool(await self._redis.hexists(self._open, job.name))
 
-    def expect_closed(self, step: Transaction, job: Job) -> None:
-        step.expect("HEXISTS", self._open, job.name, reply=0)
+    def expect_closed(self, transaction: Transaction, job: Job) -> None:
+        transaction.expect("HEXISTS", self._open, job.name, reply=0)
 
     async def waiting(self) -> int:
         return int(await self._redis.xlen(self.stream))
 
-    async def take(self, most: int, *, wait_seconds: float) -> list[Delivery]:
+    async def take(self, most: int, *, wait_seconds: float) -> list[JobDelivery]:
         """Jobs that nobody has had yet."""
         reply = await self._in_group(
             "xreadgroup", _GROUP, _CONSUMER, {self.stream: ">"}, count=most, block=round(wait_seconds * 1000) or None
         )
-        return [Delivery(entry_id, _decode(fields), 1) for _, entries in reply or () for entry_id, fields in entries]
+        return [JobDelivery(entry_id, _decode(fields), 1) for _, entries in reply or () for entry_id, fields in entries]
 
-    async def reclaim(self, most: int) -> list[Delivery]:
+    async def reclaim(self, most: int) -> list[JobDelivery]:
         """Jobs whose lease has run out. One scan looks at few entries, so the cursor is followed to the end."""
         cursor, entries = b"0-0", list[tuple[bytes, dict[bytes, bytes]]]()
         while len(entries) < most:
@@ -98,7 +98,7 @@ class Jobs:
         for entry_id, _ in entries:
             counts.xpending_range(self.stream, _GROUP, entry_id, entry_id, 1)
         return [
-            Delivery(entry_id, _decode(fields), pending[0]["times_delivered"])
+            JobDelivery(entry_id, _decode(fields), pending[0]["times_delivered"])
             for (entry_id, fields), pending in zip(entries, await counts.execute(), strict=True)
             if pending
         ]
@@ -108,65 +108,65 @@ class Jobs:
         if ids:
             await self._in_group("xclaim", self.stream, _GROUP, _CONSUMER, 0, list(ids), justid=True)
 
-    async def hand_back(self, deliveries: Iterable[Delivery]) -> None:
+    async def hand_back(self, deliveries: Iterable[JobDelivery]) -> None:
         """Ends leases at once, as if these deliveries had not been made."""
-        step = self._database.transaction()
+        transaction = self._database.transaction()
         for delivery in deliveries:
             lapsed = "IDLE", _lease_milliseconds(), "RETRYCOUNT", delivery.count - 1, "JUSTID"
-            step.add("XCLAIM", self.stream, _GROUP, _CONSUMER, 0, delivery.id, *lapsed)
+            transaction.add("XCLAIM", self.stream, _GROUP, _CONSUMER, 0, delivery.id, *lapsed)
         with suppress(ResponseError):  # Redis was flushed, and the jobs are gone.
-            await step.commit()
+            await transaction.commit()
 
-    def close(self, step: Transaction, delivery: Delivery) -> None:
-        """Breaks the step, with the tag CLOSED, if another delivery has closed the job."""
+    def close(self, transaction: Transaction, delivery: JobDelivery) -> None:
+        """The transaction fails, with the tag CLOSED, if another delivery has closed the job."""
         if delivery.job:
-            step.expect("HEXISTS", self._open, delivery.job.name, reply=1, tag=CLOSED)
-            step.add("HDEL", self._open, delivery.job.name)
-        self.discard(step, delivery)
+            transaction.expect("HEXISTS", self._open, delivery.job.name, reply=1, tag=CLOSED)
+            transaction.add("HDEL", self._open, delivery.job.name)
+        self.discard(transaction, delivery)
 
-    def discard(self, step: Transaction, delivery: Delivery) -> None:
-        step.add("XACK", self.stream, _GROUP, delivery.id)
-        step.add("XDEL", self.stream, delivery.id)
+    def discard(self, transaction: Transaction, delivery: JobDelivery) -> None:
+        transaction.add("XACK", self.stream, _GROUP, delivery.id)
+        transaction.add("XDEL", self.stream, delivery.id)
 
-    def bury(self, step: Transaction, letter: DeadLetter) -> None:
-        step.add("RPUSH", self._dead, msgspec.json.encode(letter))
-        step.add("LTRIM", self._dead, -MOST_DEAD_LETTERS, -1)
+    def add_dead_letter(self, transaction: Transaction, letter: DeadLetter) -> None:
+        transaction.add("RPUSH", self._dead, msgspec.json.encode(letter))
+        transaction.add("LTRIM", self._dead, -MOST_DEAD_LETTERS, -1)
 
     async def dead_letters(self, most: int = MOST_DEAD_LETTERS) -> list[DeadLetter]:
         """Oldest first."""
         return [msgspec.json.decode(raw, type=DeadLetter) for raw in await self._redis.lrange(self._dead, 0, most - 1)]
 
-    def unbury(self, step: Transaction, oldest: DeadLetter) -> None:
-        step.expect("LINDEX", self._dead, 0, reply=msgspec.json.encode(oldest))
-        step.add("LPOP", self._dead)
+    def remove_dead_letter(self, transaction: Transaction, oldest: DeadLetter) -> None:
+        transaction.expect("LINDEX", self._dead, 0, reply=msgspec.json.encode(oldest))
+        transaction.add("LPOP", self._dead)
 
     async def forget(self, run_ids: Iterable[str]) -> None:
         """Removes the jobs and dead letters that name these runs. A conversation's other turns stay queued."""
         gone = set(run_ids)
         for entry_id, fields in await self._redis.xrange(self.stream):
             if (job := _decode(fields)) and gone.intersection(job.run_ids):
-                step = self._database.transaction()
-                self.close(step, Delivery(entry_id, job, 0))
+                transaction = self._database.transaction()
+                self.close(transaction, JobDelivery(entry_id, job, 0))
                 if others := tuple(run_id for run_id in job.run_ids if run_id not in gone):
-                    self.add(step, msgspec.structs.replace(job, run_ids=others))
-                await step.commit()
-        step = self._database.transaction()
+                    self.add(transaction, msgspec.structs.replace(job, run_ids=others))
+                await transaction.commit()
+        transaction = self._database.transaction()
         for raw in await self._redis.lrange(self._dead, 0, -1):
             if (job := msgspec.json.decode(raw, type=DeadLetter).job) and gone.intersection(job.run_ids):
-                step.add("LREM", self._dead, 0, raw)
-        await step.commit()
+                transaction.add("LREM", self._dead, 0, raw)
+        await transaction.commit()
 
     async def note_pause(self, why: str, *, seconds: int) -> None:
-        step = self._database.transaction()
-        step.add("SET", self._paused, why, "EX", seconds)
-        await step.commit()
+        transaction = self._database.transaction()
+        transaction.add("SET", self._paused, why, "EX", seconds)
+        await transaction.commit()
 
     async def tidy(self) -> None:
-        """An entry that was damaged, or deleted by hand, leaves its job open. With an empty stream, none is."""
-        step = self._database.transaction()
-        step.expect("XLEN", self.stream, reply=0)
-        step.add("DEL", self._open)
-        await step.commit()
+        """Once the stream is empty, closes any job that a damaged or hand-deleted entry has left open."""
+        transaction = self._database.transaction()
+        transaction.expect("XLEN", self.stream, reply=0)
+        transaction.add("DEL", self._open)
+        await transaction.commit()
 
     async def state(self) -> QueueState:
         reads = self._redis.pipeline(transaction=False)

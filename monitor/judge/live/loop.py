@@ -1,4 +1,4 @@
-"""The `judge` role: takes jobs from the queue, keeps their leases, and sees each to a verdict or a dead letter."""
+"""The `judge` role: takes jobs from the queue, keeps their leases, and ends each with a verdict or a dead letter."""
 
 import asyncio
 import time
@@ -22,7 +22,7 @@ from monitor.judge.live.calibration import Calibration
 from monitor.judge.live.clients import Clients
 from monitor.judge.live.dispatch import Dispatcher
 from monitor.judge.live.grouper import Grouper
-from monitor.judge.live.jobs import Delivery, Job, Jobs
+from monitor.judge.live.jobs import Job, JobDelivery, Jobs
 from monitor.judge.live.suggester import Suggester
 from monitor.judge.live.verdicts import Recorder
 from monitor.rubric import Rubric
@@ -35,7 +35,7 @@ from monitor.store.runs import Runs
 from monitor.trajectory import Gap, Trajectory
 
 MOST_DELIVERIES = 5
-MOST_STRIKES = 4
+MOST_STRIKES = 4  # See Job.strikes.
 PATIENCE_SECONDS = 120  # Beyond --judge-timeout, before a worker that holds jobs and does nothing fails its probe.
 _HAND_BACK_SECONDS = 1
 
@@ -74,16 +74,16 @@ async def run(settings: Settings, database: Database, rubrics: LiveRubrics, *, s
         group.create_task(repeat("grouping", grouper.group_batch, pause=1, patience=patience))
         group.create_task(repeat("suggestions", suggester.answer_one, pause=1, patience=patience))
         with closing(Exporter(settings.export_endpoint)) as exporter:
-            await Worker(settings, database, rubrics, clients, exporter).run()
+            await JudgeWorker(settings, database, rubrics, clients, exporter).run()
 
 
-class Worker:
+class JudgeWorker:
     def __init__(
         self, settings: Settings, database: Database, rubrics: LiveRubrics, clients: Clients, exporter: Exporter
     ) -> None:
         self._settings, self._database, self._rubrics, self._clients = settings, database, rubrics, clients
         self._jobs, self._runs, self._recorder = Jobs(database), Runs(database), Recorder(database, exporter)
-        self._held: dict[bytes, tuple[Delivery, asyncio.Task[None]]] = {}
+        self._held: dict[bytes, tuple[JobDelivery, asyncio.Task[None]]] = {}
         self._asking: Counter[str] = Counter()  # By model: the jobs that are in a call, or waiting to make one.
         self._vacancy = asyncio.Event()
         self._next_reclaim = 0.0
@@ -96,7 +96,7 @@ class Worker:
                 group.create_task(repeat("judge-state", self._publish_state, pause=0.5))
                 group.create_task(repeat("judge", self._take, pause=0))
                 group.create_task(repeat("judge-leases", self._renew, pause=jobs.LEASE_SECONDS / 5))
-                group.create_task(repeat("judge-progress", self._see_progress, pause=1, patience=patience))
+                group.create_task(repeat("judge-progress", self._wait_for_progress, pause=1, patience=patience))
         finally:
             held = list(self._held.values())
             for _, task in held:
@@ -108,7 +108,7 @@ class Worker:
 
     async def _take(self) -> None:
         self._vacancy.clear()
-        # Half as many again as may call, so that prompts are written and verdicts stored while the model works.
+        # Holds 1.5 jobs for each call allowed, so that prompts are written and verdicts stored during other calls.
         if (room := self._settings.judge_concurrency * 3 // 2 - len(self._held)) <= 0:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._vacancy.wait(), 1)
@@ -119,7 +119,7 @@ class Worker:
             self._next_reclaim = time.monotonic() + (0 if len(deliveries) == room else 1)
         for delivery in deliveries or await self._jobs.take(room, wait_seconds=1):
             if delivery.id not in self._held:
-                self._held[delivery.id] = delivery, asyncio.create_task(self._see_through(delivery))
+                self._held[delivery.id] = delivery, asyncio.create_task(self._run_job(delivery))
 
     async def _renew(self) -> None:
         await self._jobs.renew(list(self._held))
@@ -127,7 +127,7 @@ class Worker:
             if client.breaker.in_flight:
                 await client.budget.renew_first_call()
 
-    async def _see_progress(self) -> None:
+    async def _wait_for_progress(self) -> None:
         self._clients.progress.clear()
         if self._held:
             await self._clients.progress.wait()
@@ -148,7 +148,7 @@ class Worker:
         for client in clients:
             await client.spending.publish_price()
 
-    async def _see_through(self, delivery: Delivery) -> None:
+    async def _run_job(self, delivery: JobDelivery) -> None:
         try:
             await self._handle(delivery)
         except Exception:
@@ -158,7 +158,7 @@ class Worker:
             self._vacancy.set()
             self._clients.progress.set()
 
-    async def _handle(self, delivery: Delivery) -> None:
+    async def _handle(self, delivery: JobDelivery) -> None:
         async def drop(outcome: str) -> None:
             await self._despite_outages(self._recorder.drop, delivery, outcome)
 
@@ -176,7 +176,9 @@ class Worker:
             await self._despite_outages(self._recorder.record, delivery, job, turns, result)
         return None
 
-    async def _assess(self, delivery: Delivery, job: Job, turns: list[Trajectory], rubric: Rubric) -> Assessment | None:
+    async def _assess(
+        self, delivery: JobDelivery, job: Job, turns: list[Trajectory], rubric: Rubric
+    ) -> Assessment | None:
         """None if the job has gone back to the queue."""
         try:
             client = await self._clients.get(rubric)
@@ -211,12 +213,12 @@ class Worker:
         client.spending.observe(whole, result.judging)
         return result
 
-    async def _put_back(self, delivery: Delivery, job: Job) -> None:
+    async def _put_back(self, delivery: JobDelivery, job: Job) -> None:
         """At the end of the queue, so that another job makes the next attempt."""
-        step = self._database.transaction()
-        self._jobs.close(step, delivery)
-        self._jobs.add(step, job)
-        await step.commit()
+        transaction = self._database.transaction()
+        self._jobs.close(transaction, delivery)
+        self._jobs.add(transaction, job)
+        await transaction.commit()
 
     async def _despite_outages(
         self, work: Callable[[*_Arguments], Awaitable[_Result]], *arguments: *_Arguments

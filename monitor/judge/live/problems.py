@@ -45,7 +45,7 @@ class Problems:
 
     def root(self, problem_id: str) -> str:
         """The problem that this one has been merged into, or else itself."""
-        seen = set()  # Only importing a backup over other merges can make a ring.
+        seen = set()  # Importing a backup over other merges can make a cycle.
         while problem_id not in seen and (problem := self.by_id.get(problem_id)) and problem.merged_into:
             seen.add(problem_id)
             problem_id = problem.merged_into
@@ -71,41 +71,41 @@ class ProblemStore:
         named = [known[key] for key in map(bytes.decode, ids) if key in known and known[key].agent == agent]
         return {problem.id: problem.title or "" for problem in named[:most]}
 
-    def add(self, step: Transaction, problems: Iterable[Problem], now: float) -> None:
+    def add(self, transaction: Transaction, problems: Iterable[Problem], now: float) -> None:
         """Notes that they were seen. One that is already stored stays as it is."""
         for problem in problems:
-            step.add("HSETNX", self._records, problem.id, msgspec.json.encode(problem))
+            transaction.add("HSETNX", self._records, problem.id, msgspec.json.encode(problem))
             if problem.named_by_judge:
-                step.add("ZADD", self._last_seen, now, problem.id)
+                transaction.add("ZADD", self._last_seen, now, problem.id)
 
     async def replace(self, read: Problems, changed: Problem, target: Problem | None = None) -> bool:
-        """False if it, or the `target` that it is merged into, has changed since `read`. So merges make no ring."""
-        step = self._database.transaction()
+        """False if it, or the `target` that it is merged into, has changed since `read`. That prevents cycles."""
+        transaction = self._database.transaction()
         for problem in filter(None, (changed, target)):
-            step.expect("HGET", self._records, problem.id, reply=read.encoded.get(problem.id))
-            step.add("HSET", self._records, problem.id, msgspec.json.encode(problem))
-        return not await step.commit()
+            transaction.expect("HGET", self._records, problem.id, reply=read.encoded.get(problem.id))
+            transaction.add("HSET", self._records, problem.id, msgspec.json.encode(problem))
+        return not await transaction.commit()
 
     async def restore(self, saved: Sequence[Problem]) -> None:
         """From a backup. Of two records of one problem, the one that a person changed last stays."""
         while True:
-            present, step = await self.read(), self._database.transaction()
-            self.add(step, saved, await self._database.now())
+            present, transaction = await self.read(), self._database.transaction()
+            self.add(transaction, saved, await self._database.now())
             for problem in saved:
-                step.expect("HGET", self._records, problem.id, reply=present.encoded.get(problem.id))
+                transaction.expect("HGET", self._records, problem.id, reply=present.encoded.get(problem.id))
                 if (own := present.by_id.get(problem.id)) and (problem.changed_at or "") > (own.changed_at or ""):
-                    step.add("HSET", self._records, problem.id, msgspec.json.encode(problem))
-            if not await step.commit():
+                    transaction.add("HSET", self._records, problem.id, msgspec.json.encode(problem))
+            if not await transaction.commit():
                 return
 
     async def expire(self, before: float) -> None:
         """Drops the judge's problems that were last seen before then, unless a person has worked on them."""
         if not (stale := await self._database.redis.zrangebyscore(self._last_seen, "-inf", before)):
             return
-        problems, step = await self.read(), self._database.transaction()
+        problems, transaction = await self.read(), self._database.transaction()
         for key in map(bytes.decode, stale):
             if not ((problem := problems.by_id.get(key)) and problem.changed_at) and len(problems.members(key)) == 1:
-                step.expect("HGET", self._records, key, reply=problems.encoded.get(key))
-                step.add("HDEL", self._records, key)
-                step.add("ZREM", self._last_seen, key)
-        await step.commit()
+                transaction.expect("HGET", self._records, key, reply=problems.encoded.get(key))
+                transaction.add("HDEL", self._records, key)
+                transaction.add("ZREM", self._last_seen, key)
+        await transaction.commit()

@@ -10,7 +10,7 @@ from monitor.judge.errors import CallError
 from monitor.judge.live.budget import Amount, Budget
 from monitor.judge.live.sampling import SamplingState
 from monitor.judge.model import Model, Usage
-from monitor.judge.pools import Pool
+from monitor.judge.pools import SamplingPool
 from monitor.judge.sampling import guess_tokens
 from monitor.store.database import Database, outages
 from monitor.trajectory import Judging, Trajectory
@@ -22,7 +22,7 @@ _DECAY = 0.98  # The weight that earlier jobs keep, each time another is measure
 class Spending:
     def __init__(self, database: Database, budget: Budget, model: Model) -> None:
         self._database, self._budget = database, budget
-        self._state, self._list_price = SamplingState(database, Pool(model=model.name)), model.price(9, 1)
+        self._state, self._list_price = SamplingState(database, SamplingPool(model=model.name)), model.price(9, 1)
         self._sums: Sequence[float] = (0, 0, 0)  # Tokens guessed, tokens billed, dollars billed.
 
     async def reserve(self, most: Usage) -> Settle | None:
@@ -51,7 +51,7 @@ class Spending:
             self._sums = [total * _DECAY + amount for total, amount in zip(self._sums, latest, strict=True)]
 
     def add_overhead(self, usage: Usage) -> None:
-        """Counts a call that is no job, such as grouping, in the price of jobs, so that the sampler leaves it room."""
+        """Adds a call such as grouping to the measured price of jobs, so that the sampler leaves budget for it."""
         guessed, tokens, dollars = self._sums
         if guessed:
             self._sums = guessed, tokens + usage.tokens, dollars + (usage.dollars or 0)

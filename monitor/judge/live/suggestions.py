@@ -40,13 +40,13 @@ class Suggestions:
         """Asking again while a request waits costs nothing."""
         if await self._database.redis.llen(self._requests) >= _MOST_WAITING:
             raise InputError(f"{_MOST_WAITING} suggestions are already waiting for the judge. Try again later.")
-        waiting, key, step = SuggestionState("waiting"), self._key(request.problem), self._database.transaction()
+        waiting, key, transaction = SuggestionState("waiting"), self._key(request.problem), self._database.transaction()
         if (before := await self._database.redis.get(key)) != msgspec.json.encode(waiting):
-            step.expect("GET", key, reply=before)
-            step.add("SET", key, msgspec.json.encode(waiting), "EX", WAIT_SECONDS)
-            step.add("RPUSH", self._requests, msgspec.json.encode(request))
-            step.add("EXPIRE", self._requests, WAIT_SECONDS)
-            await step.commit()
+            transaction.expect("GET", key, reply=before)
+            transaction.add("SET", key, msgspec.json.encode(waiting), "EX", WAIT_SECONDS)
+            transaction.add("RPUSH", self._requests, msgspec.json.encode(request))
+            transaction.add("EXPIRE", self._requests, WAIT_SECONDS)
+            await transaction.commit()
         return waiting
 
     async def take(self) -> SuggestionRequest | None:
@@ -54,9 +54,9 @@ class Suggestions:
         return msgspec.json.decode(stored, type=SuggestionRequest) if stored else None
 
     async def answer(self, request: SuggestionRequest, result: SuggestionState) -> None:
-        step = self._database.transaction()
-        step.add("SET", self._key(request.problem), msgspec.json.encode(result), "EX", _KEEP_SECONDS)
-        await step.commit()
+        transaction = self._database.transaction()
+        transaction.add("SET", self._key(request.problem), msgspec.json.encode(result), "EX", _KEEP_SECONDS)
+        await transaction.commit()
 
     def _key(self, problem_id: str) -> str:
         return self._database.key("problems", "suggestion", problem_id)

@@ -1,4 +1,4 @@
-"""Ends a job. Its verdicts, their tallies and the job's removal from the queue are one step, taken once."""
+"""Ends a job. One transaction stores its verdicts, counts them, and takes the job off the queue."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,7 @@ from monitor.judge.decisions import CHOSEN
 from monitor.judge.live import metrics
 from monitor.judge.live.audits import Audits
 from monitor.judge.live.calibration import Calibration
-from monitor.judge.live.jobs import CLOSED, DeadLetter, Delivery, Job, Jobs
+from monitor.judge.live.jobs import CLOSED, DeadLetter, Job, JobDelivery, Jobs
 from monitor.judge.live.labels import Labels
 from monitor.judge.live.sampling_metrics import LOST
 from monitor.judge.live.ungrouped import Ungrouped
@@ -31,59 +31,61 @@ class Recorder:
         self._jobs, self._runs, self._labels = Jobs(database), Runs(database), Labels(database)
         self._calibration, self._audits, self._ungrouped = Calibration(database), Audits(database), Ungrouped(database)
 
-    async def drop(self, delivery: Delivery, outcome: str) -> None:
+    async def drop(self, delivery: JobDelivery, outcome: str) -> None:
         """Removes an entry for which there is nothing to record."""
-        step = self._database.transaction()
+        transaction = self._database.transaction()
         if outcome == "undecodable":
-            self._jobs.bury(step, DeadLetter(None, outcome, f"Entry {delivery.id.decode()} is not a job."))
+            self._jobs.add_dead_letter(
+                transaction, DeadLetter(None, outcome, f"Entry {delivery.id.decode()} is not a job.")
+            )
         if outcome == "duplicate":
-            self._jobs.discard(step, delivery)
+            self._jobs.discard(transaction, delivery)
         else:
-            self._jobs.close(step, delivery)
-        if await step.commit():
+            self._jobs.close(transaction, delivery)
+        if await transaction.commit():
             return await self.drop(delivery, "duplicate")
         metrics.JOBS.labels(outcome).inc()
         LOST.inc(outcome == "run_gone")
         return None
 
-    async def record(self, delivery: Delivery, job: Job, turns: Sequence[Trajectory], result: Assessment) -> None:
+    async def record(self, delivery: JobDelivery, job: Job, turns: Sequence[Trajectory], result: Assessment) -> None:
         judging = structs.replace(result.judging, chance=job.chance)
         if judging.state == "judged":
             judging = structs.replace(judging, reason=job.reason, message=CHOSEN.get(job.reason, ""))
-        shares = conversation.spread(structs.replace(result, judging=judging), turns)
+        shares = conversation.split_by_turn(structs.replace(result, judging=judging), turns)
         while True:
             if not await self._runs.read(job.run_ids[-1]):
                 return await self.drop(delivery, "run_gone")
-            step = self._database.transaction()
-            self._jobs.close(step, delivery)
+            transaction = self._database.transaction()
+            self._jobs.close(transaction, delivery)
             if judging.state == "failed":
-                self._jobs.bury(step, DeadLetter(job, judging.reason, judging.message))
-            written = await self._write(step, job, dict(zip((turn.id for turn in turns), shares, strict=True)))
-            if CLOSED in (broken := await step.commit()):
+                self._jobs.add_dead_letter(transaction, DeadLetter(job, judging.reason, judging.message))
+            written = await self._write(transaction, job, dict(zip((turn.id for turn in turns), shares, strict=True)))
+            if CLOSED in (broken := await transaction.commit()):
                 return await self.drop(delivery, "duplicate")
             if not broken:
                 metrics.JOBS.labels(judging.reason if judging.state == "skipped" else judging.state).inc()
                 return self._report(job, written)
 
-    async def _write(self, step: Transaction, job: Job, shares: dict[str, Assessment]) -> _Written:
+    async def _write(self, transaction: Transaction, job: Job, shares: dict[str, Assessment]) -> _Written:
         written, now = [], await self._database.now()
         for run in await self._runs.get_many(shares):
             share, earlier = shares[run.id], _judged_before(run, job.rubric)
             if earlier and (share.judging.state != "judged" or (not share.verdicts and _has_verdicts(run, job.rubric))):
-                continue  # Nothing but new verdicts replaces verdicts.
+                continue  # A failed or skipped job must not erase earlier verdicts.
             judging = share.judging
             if earlier and job.chance is None:  # Judged again: the run keeps its place in the sample.
                 judging = structs.replace(
                     judging, reason=earlier.reason, message=earlier.message, chance=earlier.chance
                 )
-            await self._runs.set_judging(step, run.id, judging, share.verdicts)
+            await self._runs.set_judging(transaction, run.id, judging, share.verdicts)
             if any(map(faults.flags, share.verdicts)):
-                self._ungrouped.add(step, run, job.rubric, now)
+                self._ungrouped.add(transaction, run, job.rubric, now)
             if share.verdicts:
-                await self._labels.add_verdicts(step, run.id, share.verdicts, now)
+                await self._labels.add_verdicts(transaction, run.id, share.verdicts, now)
                 if job.chance:
-                    self._calibration.add(step, run, share.verdicts, job.chance, now)
-                    self._audits.add(step, run, job.rubric, job.chance, now)
+                    self._calibration.add(transaction, run, share.verdicts, job.chance, now)
+                    self._audits.add(transaction, run, job.rubric, job.chance, now)
             written.append((run, structs.replace(share, judging=judging)))
         return written
 
@@ -107,7 +109,7 @@ def _has_verdicts(run: Trajectory, rubric: str) -> bool:
 
 
 def _grades_calls(run: Trajectory, rubric: str) -> bool:
-    """Of several rubrics, one feeds tool accuracy, so that no call counts twice."""
+    """Whether this is the one rubric whose call grades count for tool accuracy, so that no call counts twice."""
     active = [j for j in run.judging if j.state in ("queued", "judged")]
     latecomers = ("requested", "requeued")  # Another rubric may have counted the calls in the meantime.
     first = min(active, key=lambda j: (j.reason in latecomers, j.reason.startswith("conversation")), default=None)
