@@ -24,7 +24,7 @@ def turns(count, conversation="chat-1"):
 
 async def go_quiet(rig, replicas=1):
     rig.configure(conversation_idle=0)
-    await asyncio.gather(*(rig.dispatcher.close_conversations() for _ in range(replicas)))
+    await asyncio.gather(*(rig.dispatcher.close_conversations(rig.rubrics.current) for _ in range(replicas)))
 
 
 async def test_a_conversation_is_judged_once_over_all_its_turns_after_it_goes_idle(rig):
@@ -32,7 +32,7 @@ async def test_a_conversation_is_judged_once_over_all_its_turns_after_it_goes_id
     runs = turns(3)
     for turn in reversed(runs):
         await rig.submit(turn)
-    await rig.dispatcher.close_conversations()
+    await rig.dispatcher.close_conversations(rig.rubrics.current)
     assert await rig.jobs.waiting() == 0
 
     await go_quiet(rig, replicas=3)
