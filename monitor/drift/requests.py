@@ -57,9 +57,9 @@ class Classifier:
                     self._uses[kind][Feature.of(key).tool] = runs
 
     def mask(self, words: str) -> int | None:
-        """None if most of the words are new."""
+        """The telling words among these. None if at least half of the words are new."""
         bits = list(map(self._bits.get, checksums(words)))
-        return None if 2 * bits.count(None) > len(bits) else sum(filter(None, bits))
+        return None if 2 * bits.count(None) >= len(bits) else sum(filter(None, bits))
 
     def kind(self, words: str) -> int:
         """The nearest kind, by the cosine between the two sets of words."""
