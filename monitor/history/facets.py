@@ -17,6 +17,7 @@ from monitor.trajectory import Feedback, Json, Record, Trajectory
 
 CLEAN, FLAGGED, WAITING, JUDGED, REVIEWED = "clean", "flagged", "waiting", "judged", "reviewed"
 LABELLED, UNLABELLED = "labelled", "unlabelled"
+ERRED = "erred"  # The run, or one of its calls, ended in an error.
 
 _ASCII_WORDS = bytes(ord(c.lower()) if c.isascii() and c.isalnum() else 32 for c in map(chr, range(256)))
 _ACCENTS = re.compile("[\u0300-\u036f]")
@@ -57,8 +58,8 @@ def _named(kind: str, name: str) -> frozenset[str]:
 
 def facets_of(stored: Stored, run: Trajectory) -> set[str]:
     """`run` is the stored run's trajectory."""
-    names = [("agent", run.agent), ("version", run.version or "unknown"), ("environment", run.environment)]
-    names += [("task", run.task), ("decision", run.review.decision if run.review else None)]
+    names = [("agent", run.agent), ("task", run.task), ("decision", run.review.decision if run.review else None)]
+    names += [("version", run.version or "unknown"), ("environment", run.environment or "unknown")]
     names += [("tool", call.tool) for call in run.calls]
     names += [("check", finding.check) for finding in run.findings]
     names += [("undecided", item.check) for item in run.undecided]
@@ -73,6 +74,7 @@ def facets_of(stored: Stored, run: Trajectory) -> set[str]:
         FLAGGED if run.flagged else CLEAN: True,
         LABELLED if runs.LABELLED in stored.fields else UNLABELLED: True,
         WAITING: bool(faults.waiting(run)),
+        ERRED: bool(run.error) or any(call.status == "error" for call in run.calls),
         JUDGED: bool(run.verdicts),
         REVIEWED: run.review is not None,
     }

@@ -17,7 +17,17 @@ from monitor.history import History
 from monitor.runtime.rubrics import LiveRubrics
 from monitor.settings import Settings
 from monitor.store.database import Database, outages
-from monitor.web import api, audit_pages, conversation_pages, pages, problem_pages, rubric_pages, run_pages, sign_in
+from monitor.web import (
+    api,
+    audit_pages,
+    conversation_pages,
+    drift_pages,
+    pages,
+    problem_pages,
+    rubric_pages,
+    run_pages,
+    sign_in,
+)
 from monitor.web.access import Access, refuse_cross_site_write
 from monitor.web.openapi import ErrorBody, describe
 from monitor.web.render import STATIC, page, url
@@ -26,6 +36,7 @@ from monitor.web.site import Site
 
 PAGES = (
     pages.route,
+    drift_pages.route,
     problem_pages.route,
     run_pages.route,
     audit_pages.route,

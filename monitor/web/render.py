@@ -15,7 +15,6 @@ from starlette.responses import HTMLResponse, Response
 
 from monitor.trajectory import Json, timestamp
 from monitor.web import charts, markdown, timeline
-from monitor.web.api.overview import version_order
 from monitor.web.filters import fix_times, parse_time
 from monitor.web.words import counted
 
@@ -121,7 +120,6 @@ _TEMPLATES.filters |= {
     "ago": _ago,
     "for_time_field": _for_time_field,
     "clip": _clip,
-    "highest_first": lambda versions: sorted(versions, key=version_order, reverse=True),
     "in_full": _in_full,
     "in_brief": _in_brief,
 }

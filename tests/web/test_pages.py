@@ -27,12 +27,12 @@ async def test_with_no_data_the_overview_shows_how_to_connect_and_what_is_arrivi
     assert "Runs 1 in the last 5 minutes" in await text_of(web, "/")
 
 
-async def test_the_overview_leads_with_the_highest_version(web, database):
-    runs = await store(database, make_run(version="1.10.0"), make_run(version="1.9.0"))
+async def test_the_overview_leads_with_the_version_that_began_last(web, database):
+    runs = await store(database, make_run(version="f3a9"), make_run(version="07be"), make_run(version="f3a9"))
     await observe_drift(database, runs)
     await judge_in_sample(database, runs, verdicts("pass"))
     page = await text_of(web, "/")
-    assert ("support 1.10.0, 1.9.0" in page, "Pass rate of 1.10.0" in page) == (True, True)
+    assert ("support 07be, f3a9" in page, "Pass rate of 07be" in page) == (True, True)
 
 
 async def test_scripted_verdicts_are_marked_wherever_they_show(web, database):

@@ -7,12 +7,15 @@ from starlette.exceptions import HTTPException
 
 from monitor.drift.comparison import Comparison
 from monitor.drift.episode import Announcement, Episode, Readiness, signature
+from monitor.drift.live.explanation import Explanation, explain
 from monitor.trajectory import Record
 from monitor.web.api.authors import Authored
 from monitor.web.routing import Router
 from monitor.web.site import Site
 
 route = Router("drift")
+
+Tolerance = Annotated[float, Meta(gt=0, lt=1, description="The largest difference in a share that passes.")]
 
 
 class EpisodeQuery(Record, kw_only=True):
@@ -47,9 +50,7 @@ class CompareQuery(Record, kw_only=True):
     baseline: str
     candidate: str
     environment: Annotated[str | None, Meta(description="Default: where both have run, production first.")] = None
-    tolerance: (
-        Annotated[float, Meta(gt=0, lt=1, description="The largest difference in a share that passes.")] | None
-    ) = None
+    tolerance: Tolerance | None = None
 
 
 @route("GET", "/episodes")
@@ -66,6 +67,12 @@ async def list_episodes(site: Site, query: EpisodeQuery) -> Episodes:
 async def get_episode(site: Site, id: str) -> Episode:
     """Get an episode"""
     return _found(await site.drift.episode(id))
+
+
+@route("GET", "/episodes/{id}/explanation")
+async def explain_episode(site: Site, id: str) -> Explanation:
+    """Say what changed in an episode's instructions, tools and model, and whether outcomes got worse"""
+    return await explain(site.history, await get_episode(site, id), await site.drift.baselines())
 
 
 @route("POST", "/episodes/{id}/accept")

@@ -1,7 +1,6 @@
 """The state of every agent, and of the monitor, at a glance."""
 
 import asyncio
-import re
 from collections import Counter
 from typing import Annotated
 
@@ -129,11 +128,6 @@ async def get_overview(site: Site, query: OverviewQuery) -> Overview:
     )
 
 
-def version_order(version: str) -> str:
-    """Sorts 1.10 after 1.9."""
-    return re.sub(r"[0-9]+", lambda number: number[0].zfill(20), version)
-
-
 def _tally(counts: Counter[str]) -> Tally:
     runs, graded = counts["runs"], counts["pass"] + counts["fail"]
     return Tally(runs, counts["flagged"] / runs if runs else None, counts["pass"] / graded if graded else None)
@@ -141,13 +135,14 @@ def _tally(counts: Counter[str]) -> Tally:
 
 def _current(rates: list[PassRate], readiness: Readiness | None) -> list[PassRate]:
     """The latest judge's overall rates, highest version first: of the versions that ran lately, or else of all."""
-    recent = [version or "unknown" for version in readiness.versions[:_RECENT_VERSIONS]] if readiness else None
+    """The overall rates of the versions that began to run last, the newest first."""
+    recent = [version or "unknown" for version in readiness.versions[:_RECENT_VERSIONS]] if readiness else []
     latest: dict[tuple[str, str], PassRate] = {}
     for rate in rates:
         if rate.criterion == OVERALL:
             latest.setdefault((rate.version or "unknown", rate.rubric), rate)
-    ordered = sorted(latest, key=lambda key: (version_order(key[0]), key[1]), reverse=True)
-    return [latest[key] for key in [key for key in ordered if recent and short_name(key[0]) in recent] or ordered]
+    ordered = [rate for version in recent for key, rate in sorted(latest.items()) if short_name(key[0]) == version]
+    return ordered or list(latest.values())
 
 
 async def _gaps(site: Site, own: Selection, total: Counter[str]) -> list[CommonGap]:
