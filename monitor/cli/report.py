@@ -26,7 +26,7 @@ def render(result: Result) -> Iterator[str]:
     """Lines, with the decision last, where the end of a CI log shows it."""
     runs, summary = result.trajectories, result.summary
     sections = (_runs(runs), _checks(runs, summary), _verdicts(runs, summary), _gaps(runs), _tasks(summary))
-    for section in map(list, sections):
+    for section in map(list, (*sections, _versions(summary))):
         if section:
             yield from (*section, "")
     yield from _totals(summary)
@@ -143,6 +143,23 @@ def _tasks(summary: Summary) -> Iterator[str]:
     ]
     yield from _table(["task", "passed", *(f"pass^{k}" for k in ks), "failing runs"], rows)
     yield from _more(len(worst_first) - MOST_ROWS)
+
+
+def _versions(summary: Summary) -> Iterator[str]:
+    """Shown when an agent has several."""
+    if len({item.agent for item in summary.versions}) == len(summary.versions):
+        return
+    rows = [
+        [
+            item.agent,
+            item.version or "unknown",
+            *(f"{count:,}" for count in (item.runs, item.passed, item.failed, item.unknown, item.flagged)),
+            ", ".join(f"{name} {check.flagged:,}" for name, check in item.checks.items() if check.flagged),
+        ]
+        for item in summary.versions[:MOST_ROWS]
+    ]
+    yield from _table(["agent", "version", "runs", "passed", "failed", "unknown", "flagged", "by"], rows)
+    yield from _more(len(summary.versions) - MOST_ROWS)
 
 
 def _totals(summary: Summary) -> Iterator[str]:

@@ -25,7 +25,7 @@ RowKind = Literal["usage", "errors", "findings", "pass_rate", "drift", "values",
 
 LEAST_RUNS = 100
 _APART = 1.25  # In odds, between the nearer ends of two ranges.
-_CLOSE = 0.15  # In rate, for what is not a fault.
+_CLOSE, _CLOSE_PASS_RATE = 0.15, 0.1  # Differences in rate that pass.
 _CLOSE_FAULTS, _CLOSE_FAULTS_RELATIVE = 0.05, 0.25
 _NEGLIGIBLE = 0.02  # A share of all runs too small to hold up a rollout while more evidence comes.
 _MEASURES: dict[str, RowKind] = {"values": "values", "latency": "latency", "tokens": "tokens"}
@@ -160,7 +160,7 @@ class _Sides(NamedTuple):
     def pass_rate(self, judged: Judged) -> Row:
         rubric, before, after, scripted = judged
         if before and after:
-            row = _row("pass_rate", rubric, before, after, self._no_higher(before, after, _CLOSE))
+            row = _row("pass_rate", rubric, before, after, self._no_higher(before, after, _CLOSE_PASS_RATE))
         else:
             note = "This judge has seen only one of the versions."
             row = _row("pass_rate", rubric, before, after, "not enough data", note)

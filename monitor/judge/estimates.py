@@ -94,9 +94,20 @@ def audit_weights(audits: Sequence[tuple[Ticket, float]]) -> list[float]:
 
 
 def judged_rate(passed: Tally, failed: Tally) -> Interval:
-    """The share of all traffic that the judge would pass."""
+    """The share of all traffic that the judge would pass: rate = weight of the passes / weight of all verdicts.
+
+    When only flagged runs fail, which weigh little, a small sample's variance is far too low: it may just have missed
+    the heavy failures. So the interval also holds each rate + d that runs of the typical weight could account for:
+    d² ≤ z²·(variance + (d·(1 - 2·rate) - d²) / size), where size = (Σ weight)² / Σ weight².
+    With equal weights, both intervals are Wilson's.
+    """
     rate, variance = _rate_and_variance(passed, failed)
-    return _wilson(rate, variance, (passed.weight + failed.weight) ** 2 / (passed.squares + failed.squares))
+    size = (passed.weight + failed.weight) ** 2 / (passed.squares + failed.squares)
+    seen, pull = _wilson(rate, variance, size), _Z**2 / size
+    lean = pull * (0.5 - rate)
+    reach = math.sqrt(lean**2 + (1 + pull) * _Z**2 * variance)
+    low, high = (rate + (lean + sign * reach) / (1 + pull) for sign in (-1, 1))
+    return Interval(rate, max(0, min(seen.low, low)), min(1, max(seen.high, high)))
 
 
 def corrected_rate(passed: Tally, failed: Tally, pairs: Sequence[Pair]) -> Interval | None:

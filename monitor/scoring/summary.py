@@ -27,6 +27,20 @@ class CheckSummary(Record, kw_only=True):
     undecided: int
 
 
+class VersionSummary(Record, kw_only=True):
+    """Counts of runs, for one version of one agent."""
+
+    agent: str
+    version: str | None
+    runs: int
+    flagged: int
+    passed: int
+    failed: int
+    unknown: int
+    checks: dict[str, CheckSummary]
+    pass_k: dict[int, float]
+
+
 class Summary(Record, kw_only=True):
     """Counts are of runs. Means and pass^k leave out what is unknown, and are None or empty without data."""
 
@@ -45,6 +59,7 @@ class Summary(Record, kw_only=True):
     name_recall: float | None
     pass_k: dict[int, float]
     tasks: tuple[TaskSummary, ...]
+    versions: tuple[VersionSummary, ...] = ()  # In the order in which they first ran.
 
 
 def summarize(runs: Sequence[Trajectory]) -> Summary:
@@ -70,6 +85,7 @@ def summarize(runs: Sequence[Trajectory]) -> Summary:
         name_recall=_mean(match.name_recall for match in matches),
         pass_k=_pass_k(tasks.values()),
         tasks=tuple(_task(task, trials) for task, trials in tasks.items()),
+        versions=tuple(map(_version, _by_version(runs))),
     )
 
 
@@ -79,6 +95,29 @@ def by_task(runs: Iterable[Trajectory]) -> dict[str, list[Trajectory]]:
         if run.task is not None:
             tasks.setdefault(run.task, []).append(run)
     return tasks
+
+
+def _by_version(runs: Sequence[Trajectory]) -> Iterable[list[Trajectory]]:
+    """By the time of each version's first run. Unless all runs have a time, the order of the files stands for it."""
+    versions: dict[tuple[str, str | None], list[Trajectory]] = {}
+    for run in sorted(runs, key=lambda run: run.started or "") if all(run.started for run in runs) else runs:
+        versions.setdefault((run.agent, run.version), []).append(run)
+    return versions.values()
+
+
+def _version(runs: Sequence[Trajectory]) -> VersionSummary:
+    outcomes = Counter(outcome(run) for run in runs)
+    return VersionSummary(
+        agent=runs[0].agent,
+        version=runs[0].version,
+        runs=len(runs),
+        flagged=sum(run.flagged for run in runs),
+        passed=outcomes[True],
+        failed=outcomes[False],
+        unknown=outcomes[None],
+        checks=_checks(runs),
+        pass_k=_pass_k(by_task(runs).values()),
+    )
 
 
 def _task(task: str, runs: Sequence[Trajectory]) -> TaskSummary:

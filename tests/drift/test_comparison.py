@@ -1,13 +1,20 @@
 """The answer that a rollout gates on."""
 
+import json
+import random
+
 import pytest
+from click.testing import CliRunner
 from msgspec.structs import replace
 
+from monitor.cli import main
 from monitor.drift.comparison import Estimate, Judged, compare
 from monitor.drift.episode import Acceptance
+from monitor.judge.estimates import judged_rate
 from monitor.rubric.records import Rubric, Rule
 from monitor.trajectory import Call, Finding, Undecided
 from tests.support.drift import Watch
+from tests.support.simulation import tallies
 
 RUBRICS = [Rubric(name="refunds", rules=(Rule(name="policy-first", call="issue_refund", requires="lookup_policy"),))]
 UNDECIDED = Undecided(check="policy-first", reason="no content")
@@ -82,6 +89,32 @@ def test_the_pass_rate_counts_where_there_is_a_judge(candidate, verdict):
     assert compared(watch, [Judged("refunds", Estimate(0.8, 0.76, 0.84), candidate)]).verdict == verdict
 
 
+@pytest.mark.parametrize("verdicts", [20, 50, 200])
+@pytest.mark.parametrize(
+    ("flagged", "odds", "flagged_fail", "clean_fail"),
+    [(0.03, 10, 0.9, 0.19), (0.1, 10, 0.6, 0.03), (0.02, 30, 0.9, 0.05), (0.01, 100, 1, 0.2), (0.1, 10, 0.6, 0)],
+)
+def test_the_pass_rate_s_interval_holds_with_few_verdicts_and_unequal_weights(
+    verdicts, flagged, odds, flagged_fail, clean_fail
+):
+    """A flagged run is `odds` times as likely to be judged as a clean one."""
+    luck, truth = random.Random(0).random, 1 - flagged * flagged_fail - (1 - flagged) * clean_fail
+
+    def verdict():
+        is_flagged = luck() < flagged * odds / (flagged * odds + 1 - flagged)
+        return (luck() > flagged_fail, odds / 200) if is_flagged else (luck() > clean_fail, 1 / 200)
+
+    intervals = [judged_rate(*tallies(verdict() for _ in range(verdicts))) for _ in range(500)]
+    assert sum(interval.low <= truth <= interval.high for interval in intervals) >= 0.92 * 500
+
+
+def test_six_failures_in_fifty_verdicts_do_not_pass_for_weighing_little():
+    watch = Watch().send(1000).send(1000, version="1.5.0")
+    old, new = (judged_rate(*tallies(v)) for v in ([(True, 0.02)] * 200, [(False, 0.05)] * 6 + [(True, 0.02)] * 44))
+    judged = Judged("refunds", *(Estimate(it.rate, it.low, it.high) for it in (old, new)))
+    assert compared(watch, [judged]).verdict == "not enough data"
+
+
 def test_a_rule_that_is_newer_than_the_baseline_version_is_not_0_percent_for_it():
     watch = Watch().send(1000)
     watch.rubrics = RUBRICS
@@ -139,3 +172,12 @@ def test_errors_are_estimated_from_the_calls_whose_outcome_shows():
     result = compared(Watch().send(1000).send(1000, version="1.5.0", errors=0.3, bend=outcomes_hidden(0.8)))
     (row,) = (row for row in result.rows if row.kind == "errors")
     assert (row.verdict, row.candidate) == ("fail", pytest.approx(0.3, abs=0.08))
+
+
+def test_eval_reports_each_version_in_the_order_in_which_they_first_ran(tmp_path):
+    runs = [("07be", "2026-02-01T00:00:00Z", False), ("f3a9", "2026-01-01T00:00:00Z", True)] * 2
+    lines = ({"agent": "a", "version": v, "started": at, "success": ok, "calls": []} for v, at, ok in runs)
+    (path := tmp_path / "runs.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    versions = json.loads(CliRunner().invoke(main, ["eval", str(path), "--json"]).stdout)["summary"]["versions"]
+    assert [(item["version"], item["passed"], item["failed"]) for item in versions] == [("f3a9", 2, 0), ("07be", 0, 2)]
+    assert "a f3a9 2 2 0 0 0 a 07be 2 0 2 0" in " ".join(CliRunner().invoke(main, ["eval", str(path)]).stdout.split())

@@ -11,7 +11,8 @@ from tests.support.processes import ROOT
 from tests.support.web import give_verdict, make_run, open_episode, store
 
 SOURCES = "".join((ROOT / "deploy/source" / name).read_text() for name in ("alerts.yaml", "dashboards.yaml"))
-LINKS = sorted(set(re.findall(r"^ +link: (?:&\w+ )?(/\S*)", SOURCES, re.M)))
+# The links that filter by labels. The others hold an id, and open its page.
+LINKS = sorted(set(re.findall(r"^ +link: (?:&\w+ )?(/\w*(?:\?\S*)?)$", SOURCES, re.M)))
 LABELS = {"agent": "a&b", "version": "unknown", "tool": "b", "check": "c", "rule": "c", "task": "t"}
 LABELS |= {"criterion": "on-task", "rubric": "refunds", "signal": "usage"}
 
@@ -51,7 +52,7 @@ async def test_each_link_opens_on_what_its_labels_name_and_nothing_else(web, dat
             case "/":
                 assert ("a&amp;b" in page.text, "<bdi>unrelated" in page.text) == (True, not asked), link
             case path:
-                assert (path, list(asked)) == ("/calibration", ["rubric"])
+                assert (path, asked.keys() - {"rubric"}) == ("/calibration", set())
 
 
 @pytest.mark.parametrize("path", ["/runs", "/queue", "/"])

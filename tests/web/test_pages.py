@@ -10,7 +10,7 @@ from monitor.rubric import load_rubrics
 from monitor.scoring import score
 from monitor.settings import MIB
 from monitor.trajectory import Call, ExpectedCall, Match, Message
-from monitor.web import pages, timeline
+from monitor.web import run_pages, timeline
 from tests.support import traces
 from tests.support.pipeline import Pipeline
 from tests.support.web import RUBRIC, judge_in_sample, make_run, observe_drift, open_episode, store, text_of, verdicts
@@ -97,7 +97,7 @@ async def test_an_accepted_path_matches_later_runs_on_its_redacted_values(web, d
 
 
 async def test_a_count_is_exact_or_says_that_it_is_not(web, database, monkeypatch):
-    monkeypatch.setattr(pages, "_MOST_COUNTED", 2)
+    monkeypatch.setattr(run_pages, "_MOST_COUNTED", 2)
     await store(database, make_run(), make_run())
     assert "Runs 2 runs" in await text_of(web, "/runs")
     await store(database, make_run())
