@@ -65,7 +65,7 @@ async def _forget(database: Database, history: History, settings: Settings, kind
             "the older ones from its own, before it serves another page. For PostgreSQL, give --database-url."
         )
     elif not await history.writer.purge():
-        click.echo("History's file is being read, and may hold them until `serve` has cleared it.", err=True)
+        click.echo("A long read is in the way, so history's files may still hold them. Run this again.", err=True)
     # Even so: the files may hold the spans of runs that retention has dropped.
     if refusal := await forget.rewrite_files(database):
         click.echo(f"Redis would not rewrite its files, which may hold them until it does: {refusal}", err=True)

@@ -115,3 +115,7 @@ async def text_of(web, path):
     return " ".join(
         html.unescape(re.sub(r"<[^>]+>", " ", response.text.partition("<main>")[2].partition("</main>")[0])).split()
     )
+
+
+def ids(*runs):
+    return {run.id for run in runs}

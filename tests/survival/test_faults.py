@@ -6,15 +6,20 @@ FAULT_ROUNDS=10 repeats the faults for a long run.
 import collections
 import itertools
 import os
+import shutil
 import signal
+import subprocess
 import threading
+import time
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import httpx
+import psycopg
 import pytest
 
 from tests.support import traces
-from tests.support.processes import Process, RedisServer, Serve, eventually, free_port, program
+from tests.support.processes import PostgresServer, Process, RedisServer, Serve, eventually, free_port, program
 from tests.support.provider import Fails, Provider, verdicts
 
 ROUNDS = int(os.environ.get("FAULT_ROUNDS", 1))
@@ -134,6 +139,73 @@ def test_every_acknowledged_run_is_stored_and_judged_once(start, tmp_path):
         cluster.provider.script = verdicts
 
     cluster.assert_nothing_was_lost_or_doubled()
+
+
+def assert_each_run_is_in_history_once(web, traffic):
+    traffic.stop()
+    eventually(lambda: web.metric("history_up"))
+    runs = web.wait_for(len(traffic.acknowledged))
+    assert sorted(run["user_messages"][0] for run in runs) == sorted(traffic.acknowledged)
+    assert web.web.get("/api/v1/overview?period=1h").json()["agents"][0]["runs"] == len(runs)
+    assert (set(traffic.answers), web.metric("history_lost_runs_total"), "Traceback" in web.log) == ({200}, 0, False)
+
+
+def test_history_gets_every_run_once_though_its_writer_is_killed_and_postgres_stops_for_a_minute(start, serve):
+    postgres = start(PostgresServer())
+    flags = ["--database-url", postgres.url, "--retention-mb", 0.05, "--settle", 1]
+    evaluator, web = serve("--roles", "receive,evaluate", *flags), serve("--roles", "web", *flags)
+    traffic = Traffic([evaluator])
+
+    for _ in range(ROUNDS):
+        traffic.goes_on()
+        with psycopg.connect(postgres.url) as blocker:  # Halts the writer with a batch half written.
+            eventually(lambda: web.metric("history_runs_total"))
+            (schema,) = blocker.execute("SELECT schemaname FROM pg_tables WHERE tablename = 'trends'").fetchone()
+            blocker.execute(f'LOCK "{schema}".bodies IN SHARE MODE')
+            traffic.goes_on(40)
+            eventually(lambda: blocker.execute("SELECT count(*) FROM pg_locks WHERE NOT granted").fetchone()[0])
+            web.kill()
+        web.start()
+
+        postgres.stop()
+        back_at = time.monotonic() + 60
+        eventually(lambda: not web.metric("history_up"))
+        assert "database cannot be used" in web.web.get("/api/v1/trajectories").text
+        while time.monotonic() < back_at:
+            traffic.goes_on(5)
+            assert web.web.get("/healthz").is_success
+            time.sleep(2)
+        assert evaluator.metric("history_lag_seconds") > 45
+        postgres.start()
+
+    eventually(lambda: evaluator.metric("runs_expired_total", reason="bytes"))
+    assert_each_run_is_in_history_once(web, traffic)
+    assert evaluator.metric("history_lost_runs_total") == 0
+
+
+def test_history_gets_every_run_once_though_its_disk_fills(start, tmp_path, redis_server, namespace):
+    (disk := tmp_path / "data").mkdir()
+    on_small_disk = ["unshare", "-rm", "sh", "-c", 'mount -t tmpfs -o size=64m tmpfs "$0" && exec "$@"', str(disk)]
+    if not shutil.which("unshare") or subprocess.run([*on_small_disk, "true"], capture_output=True).returncode:
+        pytest.skip("this system lets no process mount a small disk for itself")
+    server = Serve(tmp_path, "--redis-url", redis_server.url, "--namespace", namespace, "--settle", 1)
+    server.command = [*on_small_disk, *server.command, "--retention-mb", "0.05"]
+    traffic = Traffic([start(server)])
+    traffic.goes_on()
+    server.wait_for(10)
+
+    filler = Path(f"/proc/{server.process.pid}/root{disk}/filler")
+    with pytest.raises(OSError, match="No space left"):
+        filler.write_bytes(bytes(64 * 2**20))
+    while server.metric("history_up"):  # SQLite's log has some room of its own.
+        traffic.goes_on()
+    traffic.goes_on(50)
+    assert "disk is full" in server.web.get("/").text
+    assert 10 <= len(server.trajectories()) < len(traffic.acknowledged)
+
+    filler.unlink()
+    eventually(lambda: server.metric("runs_expired_total", reason="bytes"))
+    assert_each_run_is_in_history_once(server, traffic)
 
 
 def test_a_sentinel_failover_loses_no_run_that_had_reached_the_replica(start, tmp_path):

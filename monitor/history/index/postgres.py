@@ -1,14 +1,17 @@
 """The index in PostgreSQL: arrays of terms under GIN. Words lie apart, so that a filter reads few pages."""
 
+import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from sqlalchemy import BigInteger, Connection, Integer, Select, column, delete, or_, select, table
+from sqlalchemy import BigInteger, Connection, Integer, Select, column, delete, or_, select, table, text
 from sqlalchemy.dialects.postgresql import ARRAY
 
 from monitor.history import tables
 from monitor.history.facets import Selection
 from monitor.history.index.terms import Terms, wanted_facets, wanted_words
+
+WAIT_SECONDS = 30
 
 _facets = table("facets", column("at", BigInteger), column("terms", ARRAY(BigInteger)))
 _words = table("words", column("at", BigInteger), column("terms", ARRAY(Integer)))
@@ -37,6 +40,23 @@ class PostgresIndex:
     def purge(self, connection: Connection) -> bool:
         """A plain VACUUM would leave the bytes in free space, and the terms in the index."""
         connection = connection.execution_options(isolation_level="AUTOCOMMIT")
+        if not _outlast_older_transactions(connection):
+            return False
         for each in (tables.bodies, tables.prompts, tables.faults, tables.runs, _facets, _words):
             connection.exec_driver_sql(f"VACUUM (FULL, ANALYZE) {each.name}")
+        connection.exec_driver_sql("VACUUM FULL pg_statistic")  # Its former samples name terms.
         return True
+
+
+def _outlast_older_transactions(connection: Connection) -> bool:
+    """VACUUM keeps a deleted row for as long as any transaction could still see it."""
+    now, deadline = connection.scalar(text("SELECT pg_current_xact_id()::xid::text")), time.monotonic() + WAIT_SECONDS
+    older = text(
+        "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND usename IS NOT NULL "
+        "AND greatest(age(backend_xmin), age(backend_xid)) >= age(CAST(:now AS xid)) AND pid <> pg_backend_pid()"
+    )
+    while connection.scalar(older, {"now": now}):
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.1)
+    return True

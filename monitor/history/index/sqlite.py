@@ -9,6 +9,7 @@ from sqlalchemy import Connection, Select, column, delete, false, select, table
 from monitor.history.facets import Selection
 from monitor.history.index.terms import Terms, wanted_facets, wanted_words
 
+_READER_WAIT_MS = 2000
 _search = table("search", column("rowid"), column("search"))
 _terms = table("terms", column("at"), column("facets"), column("words"))  # FTS5 must be told what it is to delete.
 
@@ -37,7 +38,13 @@ class SqliteIndex:
         """`secure_delete` has zeroed the free pages. FTS5 only marks a deletion, and the log holds old pages."""
         connection.exec_driver_sql("INSERT INTO search (search) VALUES ('optimize')")
         connection.commit()
-        return not connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar()
+        # While it waits for readers, a checkpoint holds up the writer too.
+        usual = connection.exec_driver_sql("PRAGMA busy_timeout").scalar_one()
+        connection.exec_driver_sql(f"PRAGMA busy_timeout = {_READER_WAIT_MS}")
+        try:
+            return not connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar()
+        finally:
+            connection.exec_driver_sql(f"PRAGMA busy_timeout = {usual}")
 
 
 def _packed(code: str, terms: Sequence[int]) -> bytes:

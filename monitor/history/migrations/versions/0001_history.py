@@ -84,5 +84,8 @@ _SEARCH = {
         "CREATE INDEX ix_words_terms ON words USING gin (terms)",
         # Compressed already. In the row, a body costs no index entries and no second read.
         "ALTER TABLE bodies ALTER record SET STORAGE EXTERNAL",
+        # ANALYZE would copy samples of these into the catalog, and no query needs them.
+        "ALTER TABLE bodies ALTER record SET STATISTICS 0, ALTER fields SET STATISTICS 0",
+        "ALTER TABLE prompts ALTER body SET STATISTICS 0",
     ),
 }
