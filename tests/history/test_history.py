@@ -3,7 +3,6 @@
 import asyncio
 import random
 from collections import Counter
-from pathlib import Path
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -186,7 +185,7 @@ async def test_forget_clears_bodies_and_search_terms_from_the_databases_files(da
         if sql["database_url"]:
             await history.sql.run(lambda connection: connection.exec_driver_sql("ANALYZE; CHECKPOINT"))
             folder = request.getfixturevalue("postgres_server").folder / "data/base/5"
-        files = b"".join(path.read_bytes() for path in Path(folder).iterdir())
+        files = b"".join(path.read_bytes() for path in folder.iterdir())
         return [mark for mark in marks if mark in files]
 
     assert await on_disk() == marks

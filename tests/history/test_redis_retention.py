@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from monitor.judge.live import sampling
 from monitor.review.paths import AcceptedPaths
 from monitor.settings import MIB, Settings
 from monitor.store import retention
@@ -88,16 +89,17 @@ async def test_pinned_runs_outlast_age_and_bytes_until_every_holder_lets_go(data
     assert await kept(database) == ids(pinned[0], accepted)
 
 
-async def test_endless_new_agents_add_no_key(database):
+async def test_endless_new_agents_add_no_key(database, monkeypatch):
+    monkeypatch.setattr(sampling, "MOST_AGENTS", 10)
     pipeline, keys = Pipeline(database, judge_model="openai/judge", sample_rate=1e-9), []
-    for batch in range(2):
+    for batch in range(3):
         names = [f"agent-{batch}-{number}" for number in range(20)]
         await pipeline.send(*(traces.run(agent=name, attributes={"gen_ai.conversation.id": name}) for name in names))
         await pipeline.drain()
         await Retention(database, Settings(retention_days=-1)).sweep()
         # Runs that wait for the judge, and what is remembered of traces and conversations, have caps of their own.
         keys.append({key for key in await keys_of(database) if not key.startswith(("run:", "memory:"))})
-    assert keys[1] == keys[0]
+    assert len(keys[2]) == len(keys[1])
 
 
 async def test_retention_frees_a_redis_that_is_full(start, tmp_path):

@@ -55,7 +55,8 @@ def test_the_first_releases_sidecar_feeds_todays_roles(serve, start, tmp_path, r
     source = subprocess.run(["git", "archive", FIRST_RELEASE, "monitor"], cwd=ROOT, capture_output=True)
     if source.returncode:
         pytest.skip(f"this checkout lacks commit {FIRST_RELEASE}")
-    tarfile.open(fileobj=io.BytesIO(source.stdout)).extractall(old := tmp_path / "first-release")
+    with tarfile.open(fileobj=io.BytesIO(source.stdout)) as archive:
+        archive.extractall(old := tmp_path / "first-release")
     central = serve("--roles", "evaluate,web", "--settle", 2)
     flags = ["--roles", "receive", "--redis-url", redis_server.url, "--namespace", namespace, "--settle", 2]
     sidecar = start(

@@ -3,11 +3,13 @@
 import pytest
 
 from monitor.judge.estimates import OVERALL
+from monitor.judge.live.audits import Audits
 from monitor.judge.live.calibration import Calibration
 from monitor.store.feed import Feed
 from monitor.store.retention import Retention
 from tests.support.judging import RUBRIC, a_run
 from tests.support.provider import verdicts
+from tests.support.web import store
 
 
 @pytest.mark.parametrize("scope", ["run", "conversation"])
@@ -21,6 +23,7 @@ async def test_the_pass_rate_is_80_percent_at_the_cap_with_a_judge_slower_than_r
         for number in range(25)
     ]
     await rig.submit(*runs)
+    (unsampled,) = await store(rig.database, a_run())
 
     async def sweep():
         await history.catch_up()
@@ -36,5 +39,7 @@ async def test_the_pass_rate_is_80_percent_at_the_cap_with_a_judge_slower_than_r
     (rate,) = [rate for rate in await Calibration(rig.database).pass_rates() if rate.criterion == OVERALL]
     assert (rate.judged, rate.unweighted, rate.judge.rate) == (25, 0.8, pytest.approx(0.8))
     assert rig.metric("judge_lost_verdicts_total") == 0
+    assert await history.get(unsampled.id) is None
+    await Audits(rig.database).forget(run.id for run in runs)
     await sweep()
-    assert len(await Feed(rig.database).run_ids()) < 25
+    assert len(await Feed(rig.database).run_ids()) <= 5  # The failed ones may still wait to be grouped.

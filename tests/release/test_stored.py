@@ -4,15 +4,18 @@ import base64
 import gzip
 import json
 
+import psycopg
 import pytest
 
+from monitor.history.location import sqlite_file
+from monitor.settings import Settings
 from monitor.store.transaction import FORMAT
 from tests.release import stored
 from tests.support.processes import RedisServer, Serve, eventually, toolwatch
 from tests.support.provider import Provider
 
 
-@pytest.fixture(params=range(1, FORMAT))
+@pytest.fixture(params=range(1, FORMAT + 1))
 def data(request):
     return json.loads(gzip.decompress((stored.FOLDER / f"format-{request.param}.json.gz").read_bytes()))
 
@@ -23,8 +26,13 @@ def redis(start, tmp_path):
 
 
 @pytest.fixture
-def serve(start, tmp_path, redis, data):
-    common = ["--redis-url", redis.url, *stored.flags(tmp_path, data["rubrics"])]
+def stores(redis, sql_flags):
+    return ["--redis-url", redis.url, *sql_flags]
+
+
+@pytest.fixture
+def serve(start, tmp_path, stores, data):
+    common = [*stores, *stored.flags(tmp_path, data["rubrics"])]
     return lambda *flags: start(Serve(tmp_path, *common, *flags, env=stored.KEY))
 
 
@@ -42,9 +50,20 @@ def assert_answers(web, expected):
         assert as_known_then(web.web.get(f"/api/v1/{path}").json(), then) == then, path
 
 
-def test_a_stored_namespace_opens_whole_and_its_waiting_work_is_done(data, redis, serve, start):
+def restore(data, redis, sql):
     for key, dump in data["keys"].items():
         redis.client.restore(key, 0, base64.b64decode(dump))
+    if "history" not in data:  # Format 1 had none.
+        return
+    if sql["database_url"]:
+        with psycopg.connect(sql["database_url"]) as connection:
+            connection.execute(data["history"]["postgres"])
+    else:
+        sqlite_file(Settings(redis_url=redis.url, **sql)).write_bytes(base64.b64decode(data["history"]["sqlite"]))
+
+
+def test_a_stored_namespace_opens_whole_and_its_waiting_work_is_done(data, redis, sql, stores, serve, start):
+    restore(data, redis, sql)
     web = serve("--roles", "web")
     assert_answers(web, data["api"])
     agreements = web.web.get("/api/v1/calibration").json()["agreements"]
@@ -52,7 +71,7 @@ def test_a_stored_namespace_opens_whole_and_its_waiting_work_is_done(data, redis
     for path in ("/", "/queue", "/drift", *(f"/trajectories/{run['id']}" for run in web.trajectories())):
         assert web.web.get(path, follow_redirects=True).status_code == 200, path
 
-    assert toolwatch("requeue", "--redis-url", redis.url).returncode == 0
+    assert toolwatch("requeue", *stores).returncode == 0
     serve("--roles", "evaluate,judge", "--settle", 0.3, "--conversation-idle", 0, *start(Provider()).flags)
 
     def judged():
@@ -61,12 +80,12 @@ def test_a_stored_namespace_opens_whole_and_its_waiting_work_is_done(data, redis
     waiting = {("Spool", "refunds"), ("Queue", "refunds"), ("Queue", "chats"), ("Refus", "refunds")}
     eventually(lambda: judged() == waiting | {("Caref", "refunds"), ("Hasty", "refunds")})
     # The key behind the placeholders is the same, so a person can still be found and forgotten.
-    assert toolwatch("forget", "--user", "pat@example.com", "--redis-url", redis.url).returncode == 0
+    assert toolwatch("forget", "--user", "pat@example.com", *stores).returncode == 0
     assert ("Caref", "refunds") not in judged()
 
 
-def test_a_stored_backup_imports_whole(data, redis, serve):
-    imported = toolwatch("import", "-", "--redis-url", redis.url, input=data["backup"])
+def test_a_stored_backup_imports_whole(data, stores, serve):
+    imported = toolwatch("import", "-", *stores, input=data["backup"])
     assert imported.returncode == 0, imported.stderr
     entered = {
         path: then for path, then in data["api"].items() if path.endswith(("reviews", "labels", "paths", "episodes"))

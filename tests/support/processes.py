@@ -114,6 +114,7 @@ class PostgresServer(Process):
     def __init__(self, *options, folder=None):
         debian = sorted(map(str, Path("/usr/lib/postgresql").glob("*/bin/postgres")))
         server = Path(program("postgres", *debian)).resolve()
+        self.programs = server.parent
         self.port, self.folder = free_port(), folder or Path(tempfile.mkdtemp(prefix="toolwatch-postgres-"))
         self.folder.mkdir(exist_ok=True)
         self.url, data = f"postgresql://postgres@127.0.0.1:{self.port}/postgres", self.folder / "data"
