@@ -24,7 +24,7 @@ from monitor.history.writer import BATCH
 from monitor.settings import Settings
 from monitor.store.database import Database
 from monitor.store.private import redis_url
-from monitor.store.runs import Judged, Stored, judged_field, review_field
+from monitor.store.runs import Stored, StoredJudging, judged_field, review_field
 from monitor.trajectory import Finding, Judging, Review, timestamp
 from tests.support.pipeline import Pipeline
 from tests.support.processes import PostgresServer, RedisServer, Serve
@@ -76,7 +76,9 @@ def as_stored(runs, total):
         at, fields = now - DAYS * 86400 * (1 - number / total), {}
         if draw.random() < 0.05:
             judging = Judging(rubric="refunds", state="judged", reason="sampled", chance=0.05)
-            fields |= judged_field(Judged(judging, tuple(verdicts("fail" if draw.random() < 0.2 else "pass")), at))
+            fields |= judged_field(
+                StoredJudging(judging, tuple(verdicts("fail" if draw.random() < 0.2 else "pass")), at)
+            )
         if run.flagged and draw.random() < 0.1:
             causes = tuple(cause.id for cause in faults.causes_of(run))
             fields |= review_field(Review(decision="confirmed", by="ana", at=timestamp(at), causes=causes))

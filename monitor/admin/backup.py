@@ -17,7 +17,7 @@ from monitor.review.paths import AcceptedPath, AcceptedPaths
 from monitor.store import upgrade
 from monitor.store.database import Database
 from monitor.store.lookup import FORMER_KEYS
-from monitor.store.runs import Judged, Runs, Stored, judged_field, review_field
+from monitor.store.runs import Runs, Stored, StoredJudging, judged_field, review_field
 from monitor.trajectory import Record, Review, Trajectory, timestamp
 
 VERSION = 2
@@ -29,7 +29,7 @@ class SavedRun(Record, kw_only=True):
     record: Trajectory
     stored_microsecond: int
     fields: dict[str, str] = {}  # noqa: RUF012  # What was learned later: verdicts, reviews and the like.
-    reviewed_alone: bool  # Unlike a decision about its whole group, that keeps it from retention.
+    reviewed_alone: bool  # A review of its own keeps a run from retention. A decision on its whole problem does not.
 
     def stored(self) -> Stored:
         return Stored(self.record, self.stored_microsecond, {name: text.encode() for name, text in self.fields.items()})
@@ -39,7 +39,7 @@ class _SavedRunOfVersion1(Record, kw_only=True):
     record: Trajectory
     stored_microsecond: int
     late_spans: int
-    judged: list[Judged]
+    judged: list[StoredJudging]
     reviews: list[Review]
     resolved_causes: list[str]
     reviewed_alone: bool
@@ -133,12 +133,12 @@ async def restore(database: Database, history: History, backup: Backup) -> None:
     await Labels(database).restore(backup.labels)
     await DriftStore(database).restore(backup.drift)
     await ProblemStore(database).restore(backup.problems)
-    step = database.transaction()
+    transaction = database.transaction()
     for path in backup.paths:
-        paths.add(step, path)
+        paths.add(transaction, path)
     for saved in backup.runs:
-        runs.unpin(step, saved.record.id, _HOLDER)
-    await step.commit()
+        runs.unpin(transaction, saved.record.id, _HOLDER)
+    await transaction.commit()
 
 
 def _saved(stored: Stored, *, reviewed_alone: bool) -> SavedRun:
@@ -147,7 +147,7 @@ def _saved(stored: Stored, *, reviewed_alone: bool) -> SavedRun:
 
 
 async def _adopt_key(database: Database, backup: Backup) -> None:
-    key, former, step = database.key("redaction-key"), list(backup.former_redaction_keys), database.transaction()
+    key, former, transaction = database.key("redaction-key"), list(backup.former_redaction_keys), database.transaction()
     if (present := await database.redis.get(key)) not in (None, backup.redaction_key):
         for path in await AcceptedPaths(database).all():
             if path not in backup.paths and PLACEHOLDER.search(msgspec.json.encode(path.calls).decode()):
@@ -156,26 +156,26 @@ async def _adopt_key(database: Database, backup: Backup) -> None:
                     f"{path.trajectory_id} would stop matching. Withdraw that path, or import into another --namespace"
                 )
         former.append(present)
-    step.add("SET", key, backup.redaction_key)
+    transaction.add("SET", key, backup.redaction_key)
     if former:
-        step.add("SADD", database.key(FORMER_KEYS), *former)
-    await step.commit()
+        transaction.add("SADD", database.key(FORMER_KEYS), *former)
+    await transaction.commit()
 
 
 async def _restore_runs(database: Database, history: History, batch: list[SavedRun]) -> None:
     """Where a run is present, its own fields stay."""
     runs, saved = Runs(database), {run.record.id: run.stored() for run in batch}
-    step = database.transaction()
+    transaction = database.transaction()
     for run in batch:
-        runs.pin(step, run.record.id, _HOLDER)  # It may be older than retention allows, and its own holders come later.
+        runs.pin(transaction, run.record.id, _HOLDER)  # It may be too old to stay until its labels pin it.
         if run.reviewed_alone:
-            runs.pin(step, run.record.id, decisions.HOLDER)
-    await step.commit()
+            runs.pin(transaction, run.record.id, decisions.HOLDER)
+    await transaction.commit()
     while missing := saved.keys() - set(await history.recall(list(saved), seconds=0)):
-        step = database.transaction()
+        transaction = database.transaction()
         for run_id in missing:
-            runs.put(step, saved[run_id])
-        if not await step.commit():
+            runs.put(transaction, saved[run_id])
+        if not await transaction.commit():
             break
     await history.amend(
         list(saved), lambda own: {name: value for name, value in saved[own.id].fields.items() if name not in own.fields}

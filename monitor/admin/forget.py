@@ -69,13 +69,13 @@ async def remove(
     await Labels(database).forget(run_ids)
     await AcceptedPaths(database).withdraw(run_ids)
     await DriftStore(database).forget(run_ids)
-    stored, step = len(await history.read_many(run_ids)), database.transaction()
+    stored, transaction = len(await history.read_many(run_ids)), database.transaction()
     for run_id in run_ids:
-        Runs(database).drop(step, run_id)
+        Runs(database).drop(transaction, run_id)
     # Also if none was found: another copy of history may hold runs that this one never had.
     facets = sorted(facet(kind, form) for form in forms)
-    Feed(database).add_removal(step, Removal(run_ids, kind, facets, await database.now()))
-    await step.commit()
+    Feed(database).add_removal(transaction, Removal(run_ids, kind, facets, await database.now()))
+    await transaction.commit()
     while await history.writer.advance():
         pass
     return stored

@@ -17,7 +17,7 @@ from monitor.runtime.rubrics import LiveRubrics
 from monitor.settings import Settings
 from monitor.store.database import Database, digest
 from monitor.store.lookup import Lookup
-from monitor.store.runs import Attached, Stored
+from monitor.store.runs import Stored, StoredFeedback
 from monitor.trajectory import Feedback, Trajectory
 
 MOST_ON_A_RUN = 32
@@ -85,12 +85,14 @@ class Delivery:
     async def _attach(self, submission: Submission, run: Trajectory) -> None:
         feedback = await self._redacted(submission.feedback)
         field = f"feedback:{digest(feedback.name, feedback.by)}"  # So a source's new value replaces its old one.
-        attached = Attached(**structs.asdict(feedback), received=submission.received, at=await self._database.now())
+        attached = StoredFeedback(
+            **structs.asdict(feedback), received=submission.received, at=await self._database.now()
+        )
         is_news = False
 
         def change(stored: Stored) -> dict[str, bytes]:
             nonlocal is_news
-            before = msgspec.json.decode(stored.fields[field], type=Attached) if field in stored.fields else None
+            before = msgspec.json.decode(stored.fields[field], type=StoredFeedback) if field in stored.fields else None
             if before is None and len(stored.values("feedback:", Feedback)) >= MOST_ON_A_RUN:
                 DROPPED.labels("too_many").inc()
                 raise InputError(f"This run already has {MOST_ON_A_RUN} pieces of feedback.")

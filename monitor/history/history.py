@@ -18,7 +18,7 @@ from monitor.history import queries, rows, trends
 from monitor.history.facets import Selection
 from monitor.history.location import existing_file, scratch_folder
 from monitor.history.queries import BATCH
-from monitor.history.retention import Retention
+from monitor.history.retention import HistoryRetention
 from monitor.history.sql import AWAY, Sql
 from monitor.history.tables import runs
 from monitor.history.writer import Writer
@@ -54,7 +54,7 @@ class History:
         self._database, self._runs, self._feed = database, Runs(database), Feed(database)
         self._settings, self.sql = settings, Sql(settings)
         self.writer = Writer(self.sql, database)
-        self.retention = Retention(settings, self.sql, database, self.writer)
+        self.retention = HistoryRetention(settings, self.sql, database, self.writer)
         self.is_throwaway = False  # True where a command found no history, and filled one from Redis.
 
     async def query(self, work: Callable[[Connection], _Result]) -> _Result:
@@ -146,7 +146,7 @@ class History:
         self,
         run_ids: Sequence[str],
         change: Callable[[Stored], Mapping[str, bytes]],
-        also: Callable[[Transaction, Stored], None] = lambda step, stored: None,
+        also: Callable[[Transaction, Stored], None] = lambda transaction, stored: None,
     ) -> list[str]:
         """Sets later fields of runs, whether or not Redis still holds them, and returns the ids of those it changed.
 
@@ -190,7 +190,7 @@ class History:
 
     @contextmanager
     def one_view(self) -> Iterator[None]:
-        """Within this, only the first read catches up: under traffic, each of a page's reads would find news."""
+        """Within this, only the first read waits for the feed. Under traffic, each of a page's reads would wait."""
         token = _view.set(asyncio.Event())
         try:
             yield
@@ -207,19 +207,19 @@ class History:
         also: Callable[[Transaction, Stored], None],
     ) -> list[str] | None:
         """None if it must be tried again."""
-        step, amended, removed = self._database.transaction(), [], self.writer.state.removed
+        transaction, amended, removed = self._database.transaction(), [], self.writer.state.removed
         for stored in (await self.read_many(run_ids)).values():
             if not (fields := change(stored)):
                 continue
             if stored.changed is None:
-                self._feed.expect_no_removal(step, removed)
-                self._runs.put(step, stored)
+                self._feed.expect_no_removal(transaction, removed)
+                self._runs.put(transaction, stored)
             else:
-                self._runs.expect_unchanged(step, stored)
-            self._runs.amend(step, stored.id, fields)
-            also(step, stored)
+                self._runs.expect_unchanged(transaction, stored)
+            self._runs.amend(transaction, stored.id, fields)
+            also(transaction, stored)
             amended.append(stored.id)
-        broken = await step.commit()
+        broken = await transaction.commit()
         if view := _view.get():
             view.clear()
         return None if broken else amended

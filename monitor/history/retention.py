@@ -16,7 +16,7 @@ from monitor.store.runs import Runs
 _GIB = 2**30
 
 
-class Retention:
+class HistoryRetention:
     """A run that Redis keeps for a pin or a hold stays here too."""
 
     def __init__(self, settings: Settings, sql: Sql, database: Database, writer: Writer) -> None:
@@ -61,7 +61,7 @@ def _oldest(connection: Connection, among: ColumnElement[bool], after: int | Non
 
 def _tidy(connection: Connection, now: float) -> None:
     trends.trim(connection, now)
-    if connection.dialect.name == "sqlite":  # Hands free pages back. The driver runs one step of it for each call.
+    if connection.dialect.name == "sqlite":  # Shrinks the file. The driver frees only one page for each call.
         free = connection.exec_driver_sql("PRAGMA freelist_count").scalar_one()
         for _ in range(min(free, 5000)):
             connection.exec_driver_sql("PRAGMA incremental_vacuum(1)").close()

@@ -1,4 +1,4 @@
-"""A stored run as rows, and back. Only the writer calls what writes, and only while it has its turn."""
+"""A stored run as rows, and back. Only the writer calls what writes, and only with the write lock held."""
 
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any

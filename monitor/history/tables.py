@@ -97,7 +97,7 @@ trends = Table(
     sqlite_with_rowid=False,
 )
 
-# One row. Every transaction that writes begins by raising its revision, so writers take turns.
+# One row. Every transaction that writes begins by raising its revision, which is the write lock.
 state = Table(
     "state",
     metadata,

@@ -86,7 +86,7 @@ class Writer:
                 pass
 
     async def change(self, work: Callable[[Connection], _Result]) -> _Result:
-        """Has `work` write in its turn, whatever was written since."""
+        """Calls `work` with the write lock held. Unlike a copy, it does not depend on what was read before."""
 
         def in_turn(connection: Connection) -> tuple[_Result, State]:
             connection.execute(update(state).values(revision=state.c.revision + 1))
@@ -131,10 +131,10 @@ class Writer:
             return [run_id for _, each in due for run_id in removal.apply(connection, each)]
 
         found = await self._write(seen, remove, removed=due[-1][0])
-        step = self._database.transaction()
+        transaction = self._database.transaction()
         for run_id in found or ():
-            self._runs.drop(step, run_id)
-        await step.commit()
+            self._runs.drop(transaction, run_id)
+        await transaction.commit()
 
     async def _write(self, seen: State, work: Callable[[Connection], _Result], **progress: Any) -> _Result | None:
         """None, with nothing written, if another writer has written since `seen` was read."""

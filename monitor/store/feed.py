@@ -34,7 +34,7 @@ class Heads(Record):
     dropped: int  # That of the newest run that retention has dropped. A writer that is not past it has missed runs.
 
 
-class Progress(Record):
+class WriterPositions(Record):
     """The positions up to which changes are in every live copy of history, and in at least one copy."""
 
     everywhere: int
@@ -69,12 +69,12 @@ class Feed:
         """Of every run that Redis holds."""
         return [run_id.decode() for run_id in await self._redis.zrange(self._changes, 0, -1)]
 
-    def add_removal(self, step: Transaction, removal: Removal) -> None:
-        step.add("APPEND", self._removals, msgspec.json.encode(removal))
-        step.add("ZREMRANGEBYRANK", self._removals, 0, -MOST_REMOVALS - 1)
+    def add_removal(self, transaction: Transaction, removal: Removal) -> None:
+        transaction.add("APPEND", self._removals, msgspec.json.encode(removal))
+        transaction.add("ZREMRANGEBYRANK", self._removals, 0, -MOST_REMOVALS - 1)
 
-    def expect_no_removal(self, step: Transaction, after: int) -> None:
-        step.expect("ZCOUNT", self._removals, f"({after}", "+inf", reply=0)
+    def expect_no_removal(self, transaction: Transaction, after: int) -> None:
+        transaction.expect("ZCOUNT", self._removals, f"({after}", "+inf", reply=0)
 
     async def removals(self, after: int, most: int) -> list[tuple[int, Removal]]:
         entries = await self._redis.zrangebyscore(self._removals, f"({after}", "+inf", 0, most, withscores=True)
@@ -82,28 +82,28 @@ class Feed:
 
     async def trim_removals(self, before: float) -> None:
         """A copy that missed these has dropped their runs by age."""
-        step = self._database.transaction()
-        step.add("ZREMRANGEBYSCORE", self._removals, "-inf", int(before * 1e6))
-        await step.commit()
+        transaction = self._database.transaction()
+        transaction.add("ZREMRANGEBYSCORE", self._removals, "-inf", int(before * 1e6))
+        await transaction.commit()
 
     async def report(self, writer: str, position: int) -> None:
         """Says that a writer lives, and how far it has come. Of the dead ones, only the furthest is remembered."""
-        now, writers, step = await self._database.now(), await self._read_writers(), self._database.transaction()
+        now, writers, transaction = await self._database.now(), await self._read_writers(), self._database.transaction()
         furthest = max(writers, key=writers.__getitem__, default=None)
         for name, (_, seen) in writers.items():
             if name != furthest and seen < now - _ALIVE_SECONDS:
-                step.add("HDEL", self._writers, name)
-        step.add("HSET", self._writers, writer, msgspec.json.encode((position, now)))
-        await step.commit()
+                transaction.add("HDEL", self._writers, name)
+        transaction.add("HSET", self._writers, writer, msgspec.json.encode((position, now)))
+        await transaction.commit()
 
-    async def progress(self) -> Progress | None:
+    async def progress(self) -> WriterPositions | None:
         """None if history was never written, as in a deployment with no `web` role."""
         now, writers = await self._database.now(), (await self._read_writers()).values()
         if not writers:
             return None
         somewhere = max(position for position, _ in writers)
         alive = [position for position, seen in writers if seen >= now - _ALIVE_SECONDS]
-        return Progress(min(alive, default=somewhere), somewhere)
+        return WriterPositions(min(alive, default=somewhere), somewhere)
 
     async def _read_writers(self) -> dict[str, tuple[int, float]]:
         stored = await self._redis.hgetall(self._writers)

@@ -8,7 +8,7 @@ from monitor.settings import Settings
 from monitor.store.database import Database
 
 LOOKUPS = ("trace_id", "conversation_id", "user_id", "task")
-FORMER_KEYS = "former-redaction-keys"  # A set of those that an import replaced: older runs still bear their marks.
+FORMER_KEYS = "former-redaction-keys"  # A set of those that an import replaced: older runs were redacted with them.
 _OWN_NAME = "looked-up"
 
 

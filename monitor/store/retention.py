@@ -8,7 +8,7 @@ from collections import Counter
 
 from monitor.settings import MIB, Settings
 from monitor.store.database import Database
-from monitor.store.feed import Feed, Progress
+from monitor.store.feed import Feed, WriterPositions
 from monitor.store.runs import Runs
 from monitor.store.transaction import PROCEDURES, REFUSE_NEWER_FORMAT
 
@@ -76,7 +76,7 @@ class Retention:
         while await self._recheck(self._keys):
             pass
         now, dropped = await self._database.now(), Counter[str]()
-        written = await Feed(self._database).progress() or Progress(_ALWAYS, _ALWAYS)
+        written = await Feed(self._database).progress() or WriterPositions(_ALWAYS, _ALWAYS)
         whole = int(self._settings.retention_mb * MIB)
         cap = max(whole - reserved_bytes, whole // 2)
         hard_cap = cap + max(0, int(self._settings.spool_mb * MIB) - spooled_bytes)

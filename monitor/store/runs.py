@@ -40,7 +40,7 @@ _FAST = zstandard.ZstdCompressionParameters.from_level(1, min_match=7, hash_log=
 _compress = zstandard.ZstdCompressor(compression_params=_FAST).compress
 
 
-class Judged(Record):
+class StoredJudging(Record):
     """What became of a run under one rubric, after it was stored."""
 
     judging: Judging
@@ -48,7 +48,7 @@ class Judged(Record):
     at: float | None = None  # Format 1 did not record it.
 
 
-class Attached(Feedback, kw_only=True):
+class StoredFeedback(Feedback, kw_only=True):
     """Feedback on a stored run."""
 
     received: float  # Of two values from one source, the one received later stands.
@@ -123,8 +123,8 @@ class Stored(Record):
         names = sorted(name for name in self.fields if name.startswith(prefix))
         return [msgspec.json.decode(self.fields[name], type=kind) for name in names]
 
-    def judged(self) -> list[Judged]:
-        return self.values("judging:", Judged)
+    def judged(self) -> list[StoredJudging]:
+        return self.values("judging:", StoredJudging)
 
     def reviews(self) -> list[Review]:
         """Oldest first."""
@@ -133,7 +133,9 @@ class Stored(Record):
     def flagged_at(self, cause: faults.Cause) -> int:
         """The microsecond from which a reviewer could have seen this fault."""
         times = [judged.at for judged in self.judged() if judged.at and judged.judging.rubric == cause.rubric]
-        times += [each.at for each in self.values("feedback:", Attached) if faults.FEEDBACK + each.name == cause.check]
+        times += [
+            each.at for each in self.values("feedback:", StoredFeedback) if faults.FEEDBACK + each.name == cause.check
+        ]
         return round(times[0] * 1e6) if times else self.at
 
     def trajectory(self) -> Trajectory:
@@ -165,7 +167,7 @@ def review_field(review: Review) -> dict[str, bytes]:
     return {f"review:{review.at}": _encode(review)}
 
 
-def judged_field(judged: Judged) -> dict[str, bytes]:
+def judged_field(judged: StoredJudging) -> dict[str, bytes]:
     return {f"judging:{judged.judging.rubric}": _encode(judged)}
 
 
@@ -180,43 +182,43 @@ class Runs:
         self.prefix = database.key("run", "")
         self.pins_key = database.key("pins")  # A sorted set of "run-id holder", all scored 0.
 
-    def add(self, step: Transaction, runs: Sequence[Trajectory], now: float) -> None:
-        """A run that is already stored breaks the step, with its id as the tag."""
+    def add(self, transaction: Transaction, runs: Sequence[Trajectory], now: float) -> None:
+        """A run that is already stored breaks the transaction, with its id as the tag."""
         for order, run in enumerate(runs):
-            self.put(step, Stored(run, round(now * 1e6) + order, {}))
-            self.hold_for_jobs(step, run, now)
+            self.put(transaction, Stored(run, round(now * 1e6) + order, {}))
+            self.hold_for_jobs(transaction, run, now)
 
-    def put(self, step: Transaction, stored: Stored) -> None:
-        """Stores a run with its later fields. If Redis has it, that breaks the step, with the run's id as the tag."""
+    def put(self, transaction: Transaction, stored: Stored) -> None:
+        """Stores a run with its later fields. If Redis has it, that breaks the transaction, with its id as the tag."""
         key, queue = self.prefix + stored.id, "flagged" if stored.trajectory().flagged else "clean"
-        step.expect("EXISTS", key, reply=0, tag=stored.id)
-        step.add("STORE_RUN", key, stored.id, queue, stored.at, _compress(_encode(stored.record)))
+        transaction.expect("EXISTS", key, reply=0, tag=stored.id)
+        transaction.add("STORE_RUN", key, stored.id, queue, stored.at, _compress(_encode(stored.record)))
         if stored.fields:
-            self.amend(step, stored.id, stored.fields)
+            self.amend(transaction, stored.id, stored.fields)
 
-    def amend(self, step: Transaction, run_id: str, fields: Mapping[str, bytes]) -> None:
+    def amend(self, transaction: Transaction, run_id: str, fields: Mapping[str, bytes]) -> None:
         """Sets later fields. Harmless if Redis does not hold the run."""
         pairs: list[Argument] = []
         for field in fields.items():
             pairs += field
-        step.add("AMEND_RUN", self.prefix + run_id, run_id, *pairs)
+        transaction.add("AMEND_RUN", self.prefix + run_id, run_id, *pairs)
 
-    def drop(self, step: Transaction, run_id: str) -> None:
+    def drop(self, transaction: Transaction, run_id: str) -> None:
         """Removes a run from Redis, whatever keeps it."""
-        step.add("DROP_RUN", self.prefix + run_id, run_id)
+        transaction.add("DROP_RUN", self.prefix + run_id, run_id)
 
-    def mark_late(self, step: Transaction, run_id: str, spans: int) -> None:
-        """A run that is gone breaks the step, with its id as the tag."""
-        step.expect("EXISTS", self.prefix + run_id, reply=1, tag=run_id)
-        step.add("HINCRBY", self.prefix + run_id, "late", spans)
-        self.amend(step, run_id, {})
+    def mark_late(self, transaction: Transaction, run_id: str, spans: int) -> None:
+        """A run that is gone breaks the transaction, with its id as the tag."""
+        self.expect_stored(transaction, run_id)
+        transaction.add("HINCRBY", self.prefix + run_id, "late", spans)
+        self.amend(transaction, run_id, {})
 
-    def set_ending(self, step: Transaction, run_id: str, ending: Ending) -> None:
+    def set_ending(self, transaction: Transaction, run_id: str, ending: Ending) -> None:
         flagged = {"flagged": b"1"} if any(finding.severity == "flag" for finding in ending.findings) else {}
-        self.amend(step, run_id, {"ending": _encode(ending)} | flagged)
+        self.amend(transaction, run_id, {"ending": _encode(ending)} | flagged)
 
     async def set_judging(
-        self, step: Transaction, run_id: str, judging: Judging, verdicts: Sequence[Verdict] = ()
+        self, transaction: Transaction, run_id: str, judging: Judging, verdicts: Sequence[Verdict] = ()
     ) -> bool:
         """Replaces the run's judging and verdicts for one rubric. False, adding nothing, if the run is gone."""
         reads = self._database.redis.pipeline(transaction=False)
@@ -224,46 +226,46 @@ class Runs:
         if not exists:
             return False
         now, holder = seconds + microseconds / 1e6, _job(judging.rubric)
-        step.expect("EXISTS", self.prefix + run_id, reply=1, tag=run_id)
+        self.expect_stored(transaction, run_id)
         flagged = {"flagged": b"1"} if any(map(faults.flags, verdicts)) else {}
-        self.amend(step, run_id, judged_field(Judged(judging, tuple(verdicts), now)) | flagged)
+        self.amend(transaction, run_id, judged_field(StoredJudging(judging, tuple(verdicts), now)) | flagged)
         if judging.state == "queued":
-            self.amend(step, run_id, hold_field(holder, now + _JOB_HOLD_SECONDS))
+            self.amend(transaction, run_id, hold_field(holder, now + _JOB_HOLD_SECONDS))
         else:
-            self.release(step, run_id, holder)
+            self.release(transaction, run_id, holder)
         return True
 
-    def release(self, step: Transaction, run_id: str, holder: str) -> None:
+    def release(self, transaction: Transaction, run_id: str, holder: str) -> None:
         """Ends a hold that `hold_field` made."""
-        step.add("HDEL", self.prefix + run_id, _hold(holder))
-        self._reconsider(step, run_id)
+        transaction.add("HDEL", self.prefix + run_id, _hold(holder))
+        self._reconsider(transaction, run_id)
 
-    def expect_stored(self, step: Transaction, run_id: str, stored: Stored) -> None:
-        """Breaks the step, with the run's id as the tag, if the run has gone since it was read."""
-        step.expect("EXISTS", self.prefix + run_id, reply=1, tag=run_id)
+    def expect_stored(self, transaction: Transaction, run_id: str) -> None:
+        """Breaks the transaction, with the run's id as the tag, if Redis does not hold the run."""
+        transaction.expect("EXISTS", self.prefix + run_id, reply=1, tag=run_id)
 
-    def expect_unchanged(self, step: Transaction, stored: Stored) -> None:
-        """Breaks the step, with the run's id as the tag, if the run has changed or gone since Redis gave it."""
-        step.expect("EXISTS", self.prefix + stored.id, reply=1, tag=stored.id)
-        step.expect("HGET", self.prefix + stored.id, "changed", reply=stored.changed or None, tag=stored.id)
+    def expect_unchanged(self, transaction: Transaction, stored: Stored) -> None:
+        """Breaks the transaction, with the run's id as the tag, if the run has changed or gone since it was read."""
+        self.expect_stored(transaction, stored.id)
+        transaction.expect("HGET", self.prefix + stored.id, "changed", reply=stored.changed or None, tag=stored.id)
 
-    def hold_for_jobs(self, step: Transaction, run: Trajectory, now: float) -> None:
+    def hold_for_jobs(self, transaction: Transaction, run: Trajectory, now: float) -> None:
         """Retention drops clean runs first. If it took sampled ones, only the flagged would get their verdicts."""
         for judging in run.judging:
             if judging.state == "queued":
-                self.amend(step, run.id, hold_field(_job(judging.rubric), now + _JOB_HOLD_SECONDS))
+                self.amend(transaction, run.id, hold_field(_job(judging.rubric), now + _JOB_HOLD_SECONDS))
 
-    def hold_while_listed(self, step: Transaction, run_id: str, rubric: str, key: str) -> None:
+    def hold_while_listed(self, transaction: Transaction, run_id: str, rubric: str, key: str) -> None:
         """Ties the hold for this rubric's job to a list of run ids, so that it ends if the list sheds the run."""
-        self.amend(step, run_id, {_hold(_job(rubric)): key.encode()})
+        self.amend(transaction, run_id, {_hold(_job(rubric)): key.encode()})
 
-    def pin(self, step: Transaction, run_id: str, holder: str) -> None:
+    def pin(self, transaction: Transaction, run_id: str, holder: str) -> None:
         """Keeps a run from retention, here and in history, until each holder has let go. Harmless if it is gone."""
-        step.add("ZADD", self.pins_key, 0, _pin(run_id, holder))
+        transaction.add("ZADD", self.pins_key, 0, _pin(run_id, holder))
 
-    def unpin(self, step: Transaction, run_id: str, holder: str) -> None:
-        step.add("ZREM", self.pins_key, _pin(run_id, holder))
-        self._reconsider(step, run_id)
+    def unpin(self, transaction: Transaction, run_id: str, holder: str) -> None:
+        transaction.add("ZREM", self.pins_key, _pin(run_id, holder))
+        self._reconsider(transaction, run_id)
 
     async def is_pinned(self, run_id: str, holder: str) -> bool:
         return await self._database.redis.zscore(self.pins_key, _pin(run_id, holder)) is not None
@@ -296,9 +298,9 @@ class Runs:
             reads.hgetall(self.prefix + run_id)
         return {run_id: fields for run_id, fields in zip(asked, await reads.execute(), strict=True) if fields}
 
-    def _reconsider(self, step: Transaction, run_id: str) -> None:
+    def _reconsider(self, transaction: Transaction, run_id: str) -> None:
         """If retention has set the run aside as kept, it looks again at its next sweep."""
-        step.add("ZADD", self._database.key("retention", "held"), "XX", 0, run_id)
+        transaction.add("ZADD", self._database.key("retention", "held"), "XX", 0, run_id)
 
 
 def _pin(run_id: str, holder: str) -> str:

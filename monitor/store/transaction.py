@@ -1,4 +1,4 @@
-"""One atomic step in Redis: if every expectation holds, run every command."""
+"""An atomic write to Redis: if every expectation holds, run every command."""
 
 from collections.abc import Awaitable, Callable, Hashable, Sequence
 from importlib.resources import files
@@ -8,7 +8,7 @@ import msgspec
 
 Argument = str | bytes | int | float
 Script = Callable[[Sequence[str], Sequence[Argument]], Awaitable[Any]]
-_Step = list[str | int]
+_Command = list[str | int]
 
 FORMAT = 2  # Of everything stored under a namespace.
 # What the `format` key says: the oldest format whose processes may still write. Format 2 reads the spool of format 1
@@ -25,30 +25,30 @@ end
 """
 
 # ARGV[1] holds the expectations and the commands, as MessagePack: the client takes longer over each argument that it
-# sends than Redis does over a command. A step is a command, an index into KEYS, and arguments; an expectation ends
+# sends than Redis does over a command. Each is a name, an index into KEYS, and arguments; an expectation ends
 # in its reply. Redis's decoder has no binary type, so a number stands for the bytes at that index of ARGV.
-# allow-oom: these steps drain Redis, so they go on when it is full.
+# allow-oom: these writes drain Redis, so they go on when it is full.
 SOURCE = "#!lua flags=allow-oom" + REFUSE_NEWER_FORMAT + PROCEDURES
 SOURCE += """
 local expectations, commands = unpack(cmsgpack.unpack(ARGV[1]))
-local function filled(step)
-  step[2] = KEYS[step[2]]
-  for at = 3, #step do
-    if type(step[at]) == 'number' then step[at] = ARGV[step[at]] end
+local function filled(command)
+  command[2] = KEYS[command[2]]
+  for at = 3, #command do
+    if type(command[at]) == 'number' then command[at] = ARGV[command[at]] end
   end
-  return step
+  return command
 end
 local broken = {}
-for index, step in ipairs(expectations) do
-  local expected = table.remove(filled(step))
-  local reply = redis.call(unpack(step)) or ''
+for index, command in ipairs(expectations) do
+  local expected = table.remove(filled(command))
+  local reply = redis.call(unpack(command)) or ''
   if type(reply) == 'number' then reply = string.format('%d', reply) end
   if reply ~= expected then broken[#broken + 1] = index - 1 end
 end
 if #broken == 0 then
-  for _, step in ipairs(commands) do
-    local procedure = procedures[filled(step)[1]]
-    if procedure then procedure(unpack(step, 2)) else redis.call(unpack(step)) end
+  for _, command in ipairs(commands) do
+    local procedure = procedures[filled(command)[1]]
+    if procedure then procedure(unpack(command, 2)) else redis.call(unpack(command)) end
   end
 end
 return broken
@@ -67,14 +67,14 @@ class Transaction:
     def __init__(self, script: Script, format_key: str) -> None:
         self._script = script
         self._keys = {format_key: 1}
-        self._expectations: list[_Step] = []
+        self._expectations: list[_Command] = []
         self._tags: list[Hashable] = []
-        self._commands: list[_Step] = []
+        self._commands: list[_Command] = []
         self._binaries: list[bytes] = []
 
     def expect(self, command: str, key: str, *args: Argument, reply: Argument | None, tag: Hashable = None) -> None:
         """Commit only if this read gives `reply`: a string, an integer, or None for nil."""
-        self._expectations.append(self._step(command, key, (*args, "" if reply is None else reply)))
+        self._expectations.append(self._command(command, key, (*args, "" if reply is None else reply)))
         self._tags.append(tag)
 
     def add(self, command: str, key: str, *args: Argument) -> None:
@@ -86,15 +86,15 @@ class Transaction:
             for start in range(0, len(args), _MOST_ARGUMENTS):
                 self.add(command, key, *args[start : start + _MOST_ARGUMENTS])
         else:
-            self._commands.append(self._step(command, key, args))
+            self._commands.append(self._command(command, key, args))
 
     async def commit(self) -> set[Hashable]:
         """The tags of the expectations that did not hold. If there is any, nothing was written."""
-        steps = msgspec.msgpack.encode((self._expectations, self._commands))
-        broken = await self._script(list(self._keys), [steps, *self._binaries])
+        packed = msgspec.msgpack.encode((self._expectations, self._commands))
+        broken = await self._script(list(self._keys), [packed, *self._binaries])
         return {self._tags[index] for index in broken}
 
-    def _step(self, command: str, key: str, args: tuple[Argument, ...]) -> _Step:
+    def _command(self, command: str, key: str, args: tuple[Argument, ...]) -> _Command:
         place = self._keys.setdefault(key, len(self._keys) + 1)
         return [command, place, *[value if type(value) is str else self._packable(value) for value in args]]
 

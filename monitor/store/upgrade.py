@@ -28,15 +28,15 @@ async def convert_batch(database: Database) -> bool:
         reads.zrange(database.key("runs", index), 0, _BATCH - 1)
     if not (run_ids := list({run_id.decode() for ids in await reads.execute() for run_id in ids})):
         return False
-    step, now, hashes = database.transaction(), await database.now(), await Runs(database).hashes(run_ids)
+    transaction, now, hashes = database.transaction(), await database.now(), await Runs(database).hashes(run_ids)
     labels = await database.redis.hmget(database.key("labels"), run_ids)
     for run_id, label in zip(run_ids, labels, strict=True):
         if run_id in hashes:
-            await _convert(database, step, hashes[run_id], now, labelled=bool(label))
+            await _convert(database, transaction, hashes[run_id], now, labelled=bool(label))
         for index in _WRITTEN_TO:
-            step.add("ZREM", database.key("runs", index), run_id)
-    step.add("DEL", database.key("causes"))
-    await step.commit()  # If a run changed meanwhile, the next pass reads it again.
+            transaction.add("ZREM", database.key("runs", index), run_id)
+    transaction.add("DEL", database.key("causes"))
+    await transaction.commit()  # If a run changed meanwhile, the next pass reads it again.
     return True
 
 
@@ -72,15 +72,15 @@ def reviews_by_fault(stored: Stored, resolved: Collection[str]) -> list[Review]:
 
 
 async def _convert(
-    database: Database, step: Transaction, hash_fields: dict[bytes, bytes], now: float, *, labelled: bool
+    database: Database, transaction: Transaction, hash_fields: dict[bytes, bytes], now: float, *, labelled: bool
 ) -> None:
     runs, stored = Runs(database), Stored.decode(hash_fields)
     key, run = runs.prefix + stored.id, stored.trajectory()
     fields = {LABELLED: b"1"} if labelled else {}
     if b"in" in hash_fields:  # Or else format 1 has only amended it.
         fields[IN_OLD_TRENDS] = b"1"
-    step.expect("HGET", key, "bytes", reply=hash_fields[b"bytes"])  # Every write of format 1 changes it.
-    runs.expect_unchanged(step, stored)
+    transaction.expect("HGET", key, "bytes", reply=hash_fields[b"bytes"])  # Every write of format 1 changes it.
+    runs.expect_unchanged(transaction, stored)
     if b"in" in hash_fields and stored.reviews():
         resolved = [
             cause.id
@@ -91,9 +91,9 @@ async def _convert(
             fields |= review_field(review)
     for name, indexes in hash_fields.items():
         if name == b"in" or name.startswith(b"in:"):
-            step.add("HDEL", key, name)
+            transaction.add("HDEL", key, name)
             for index in indexes.decode().split():
-                step.add("ZREM", database.key("runs", index), run.id)
-    step.add("ZADD", database.key("retention", "flagged" if run.flagged else "clean"), stored.at, run.id)
-    runs.amend(step, run.id, fields)
-    runs.hold_for_jobs(step, run, now)
+                transaction.add("ZREM", database.key("runs", index), run.id)
+    transaction.add("ZADD", database.key("retention", "flagged" if run.flagged else "clean"), stored.at, run.id)
+    runs.amend(transaction, run.id, fields)
+    runs.hold_for_jobs(transaction, run, now)

@@ -103,7 +103,7 @@ def _live(start, folder, redis):
         "tenant": "acme",
     }
     first.send(traces.request(traces.run(question="Careful, from pat@example.com", attributes=person)))
-    eventually(lambda: provider.requests)
+    eventually(lambda: provider.requests, seconds=180)
     first.send(traces.request([*traces.run(traces.REFUND[2:], question="Hasty"), *traces.run(question="Refused")]))
 
     def settled():

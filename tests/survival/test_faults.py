@@ -146,7 +146,7 @@ def assert_each_run_is_in_history_once(web, traffic):
     eventually(lambda: web.metric("history_up"))
     runs = web.wait_for(len(traffic.acknowledged))
     assert sorted(run["user_messages"][0] for run in runs) == sorted(traffic.acknowledged)
-    assert web.web.get("/api/v1/overview?period=1h").json()["agents"][0]["runs"] == len(runs)
+    assert web.web.get("/api/v1/overview?period=1h").json()["agents"][0]["total"]["runs"] == len(runs)
     assert (set(traffic.answers), web.metric("history_lost_runs_total"), "Traceback" in web.log) == ({200}, 0, False)
 
 

@@ -105,7 +105,7 @@ class Labels:
                 label = _with_judge(label, [verdict for verdict in run.verdicts if verdict.rubric == rubric.name], now)
             if label.key not in labels and len(labels) >= _MOST_LABELS:
                 raise InputError(f"this run has {_MOST_LABELS} labels, the most that one can have")
-            self._runs.expect_stored(transaction, run_id, stored)
+            self._runs.expect_stored(transaction, run_id)
             self._write(transaction, run_id, labels | {label.key: label})
             if not await transaction.commit():
                 return label
