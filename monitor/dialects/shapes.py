@@ -86,7 +86,10 @@ def structured_answer(state: Json) -> dict[str, Any]:
 
 def _role(message: dict[str, Any]) -> Role | Literal["tool"] | None:
     name = message.get("role") or message.get("type")
-    return _ROLES.get(name) if isinstance(name, str) else None
+    if not isinstance(name, str):
+        return None
+    # People type roles in run files and datasets, as "User" too.
+    return _ROLES.get(name) or (_ROLES.get(name.strip().lower()) if "role" in message else None)
 
 
 def read(message: Json, extras: Extras | None = None) -> list[Item]:

@@ -102,7 +102,6 @@ def from_document(document: dict[str, Json], run_id: str = "run", reading: Readi
         document = {**document, "messages": None, "timeline": messages}
     _refuse_misspelt(document)
     run = _convert({key: value for key, value in document.items() if value is not None}, _Run)
-    run.messages = run.messages and [_with_plain_role(message) for message in run.messages]
     agent = _name(run.agent) or DEFAULT_AGENT
     extras = shapes.Extras()
     items = list(_read_messages(run.messages or [], extras))
@@ -178,11 +177,6 @@ def _story(
     lines = (Message(kind="call", call=index, agent=call.agent) for index, call in enumerate(calls))
     before_answer = len(timeline) - (_answer(timeline) is not None)
     return (*timeline[:before_answer], *lines, *timeline[before_answer:]), calls
-
-
-def _with_plain_role(message: dict[str, Json]) -> dict[str, Json]:
-    role = message.get("role")
-    return {**message, "role": role.strip().lower()} if isinstance(role, str) else message
 
 
 def _read_messages(messages: list[Json], extras: shapes.Extras) -> Iterator[shapes.Item]:

@@ -273,10 +273,11 @@ def test_a_damaged_langfuse_export_names_the_place(write, attempt):
     assert "startTime" in problems[0]
 
 
-def test_a_langsmith_dataset_with_the_chat_schema_gives_references(write):
+@pytest.mark.parametrize(("user", "assistant"), [("user", "assistant"), ("User", " ASSISTANT")])
+def test_a_langsmith_dataset_with_the_chat_schema_gives_references(write, user, assistant):
     call = {"id": "a", "type": "function", "function": {"name": "find_book", "arguments": json.dumps(DUNE)}}
-    asked = [{"role": "user", "content": "Dune?"}]
-    example = {"inputs": {"messages": asked}, "outputs": {"message": {"role": "assistant", "tool_calls": [call]}}}
+    asked = [{"role": user, "content": "Dune?"}]
+    example = {"inputs": {"messages": asked}, "outputs": {"message": {"role": assistant, "tool_calls": [call]}}}
     (run,) = monitor.load(write({"messages": asked}, name="run"))
     (found,) = langsmith.read_dataset(write(example)).examples_for(run)
     assert [(call.tool, call.args) for call in found.reference] == [("find_book", DUNE)]
