@@ -53,6 +53,9 @@ class LogRecord(Struct, frozen=True, kw_only=True, gc=False):
         return self.digest or blake2b(repr(self).encode(), digest_size=8).hexdigest()
 
 
+SpanOrLog = Span | LogRecord
+
+
 class Parcel(Struct, frozen=True, gc=False):
     """One request's share of one trace, packed for the spool."""
 

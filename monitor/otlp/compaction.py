@@ -16,10 +16,8 @@ import msgspec
 from msgspec import Raw, Struct
 from msgspec.structs import replace
 
-from monitor.span import Attributes, Event, LogRecord, Span
+from monitor.span import Attributes, Event, LogRecord, Span, SpanOrLog
 from monitor.trajectory import Json
-
-Record = Span | LogRecord
 
 SHORTEST_SPLIT = 8192  # Shorter JSON is kept whole.
 _MOST_LEVELS = 8
@@ -44,13 +42,13 @@ class Compactor:
         self._values: dict[int, Json] = {}
         self._last_number = 0
 
-    def add(self, record: Record) -> Record:
+    def add(self, record: SpanOrLog) -> SpanOrLog:
         """The same record, sharing its values with those before it."""
         if isinstance(record, LogRecord):
             record = replace(record, digest=record.identity)
         return _with_values(record, lambda key, value: self._values[self._number(key, value)])
 
-    def load(self, packed: bytes) -> list[Record]:
+    def load(self, packed: bytes) -> list[SpanOrLog]:
         """The records that `pack` was given. A compactor loads once, before anything is added."""
         trace = msgspec.msgpack.decode(packed, type=_Packed)
         for number, entry in trace.entries.items():
@@ -58,7 +56,7 @@ class Compactor:
         numbered = (msgspec.msgpack.decode(raw, type=Span if is_span else LogRecord) for is_span, raw in trace.records)
         return [_with_values(record, lambda _, number: self._values[number]) for record in numbered]
 
-    def pack(self, records: Iterable[Record]) -> tuple[bytes, int]:
+    def pack(self, records: Iterable[SpanOrLog]) -> tuple[bytes, int]:
         """Some of the records from `add` and `load`, and about how many bytes of memory they take."""
         numbers, used, size = {id(value): number for number, value in self._values.items()}, set[int](), 0
 
@@ -121,7 +119,7 @@ def _parts(entry: bytes) -> "array[int]":
     return array("I", entry[1:] if entry.startswith(_LIST) else b"")
 
 
-def _with_values(record: Record, change: Callable[[str, Any], Any]) -> Record:
+def _with_values(record: SpanOrLog, change: Callable[[str, Any], Any]) -> SpanOrLog:
     """A copy in which `change(key, value)` replaces each value, wherever the record holds one."""
 
     def attributes(values: Attributes) -> Attributes:

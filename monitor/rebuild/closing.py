@@ -10,9 +10,7 @@ from monitor.rebuild import loops
 from monitor.rebuild.late import late_spans, late_tops
 from monitor.rebuild.runs import Run, children_by_parent, is_agent_span, split_runs
 from monitor.rebuild.trace_state import TraceState
-from monitor.span import LogRecord, Span, merge
-
-Record = Span | LogRecord
+from monitor.span import LogRecord, Span, SpanOrLog, merge
 
 # Which runs to close:
 # - none: spans are still arriving, so even a run whose root has come may lack some.
@@ -25,21 +23,21 @@ Reach = Literal["none", "rooted", "finished", "all"]
 class Closing(Struct, gc=False):
     runs: list[Run] = field(default_factory=list)
     unfinished: list[Run] = field(default_factory=list)  # Closed with no sign that they had ended.
-    late: dict[str, list[str]] = field(default_factory=dict)  # Record ids, by the stored run that they missed.
+    late: dict[str, list[str]] = field(default_factory=dict)  # SpanOrLog ids, by the stored run that they missed.
     late_tops: dict[str, Run] = field(default_factory=dict)  # Agent spans, likewise.
     duplicates: int = 0
     unused: int = 0  # Agent spans and log records that are part of no run.
     waiting: bool = False  # Something is still open, so the spool stays.
-    fresh: dict[str, Record] = field(default_factory=dict)  # The records that are in no stored run, by id.
+    fresh: dict[str, SpanOrLog] = field(default_factory=dict)  # The records that are in no stored run, by id.
     log_ids: dict[str, list[str]] = field(default_factory=dict)  # By span id.
 
-    def open_records(self) -> list[Record]:
+    def open_records(self) -> list[SpanOrLog]:
         """Those that a later run may yet need."""
         closed = {span.span_id for run in (*self.runs, *self.unfinished) for span in run.spans}
         return [record for record in self.fresh.values() if record.span_id not in closed]
 
 
-def close(records: Sequence[Record], state: TraceState, reading: Reading, reach: Reach) -> Closing:
+def close(records: Sequence[SpanOrLog], state: TraceState, reading: Reading, reach: Reach) -> Closing:
     owners = state.owners()
     closing, spans = _begin(records, state, owners)
     runs, rooted = split_runs(spans, reading), _rooted(spans)
@@ -59,7 +57,7 @@ def close(records: Sequence[Record], state: TraceState, reading: Reading, reach:
     return closing
 
 
-def close_loop(records: Sequence[Record], state: TraceState, reading: Reading, reach: Reach) -> Closing:
+def close_loop(records: Sequence[SpanOrLog], state: TraceState, reading: Reading, reach: Reach) -> Closing:
     """As `close`, for the traces of one loop, each of which is a single step."""
     closing, spans = _begin(records, state, state.owners())
     traces: dict[str, list[Span]] = {}
@@ -70,7 +68,7 @@ def close_loop(records: Sequence[Record], state: TraceState, reading: Reading, r
     return closing
 
 
-def _begin(records: Sequence[Record], state: TraceState, owners: dict[str, str]) -> tuple[Closing, list[Span]]:
+def _begin(records: Sequence[SpanOrLog], state: TraceState, owners: dict[str, str]) -> tuple[Closing, list[Span]]:
     """Sets duplicates aside. Returns the other spans with their log records, and the stored runs' ancestors."""
     closing, spans, logs = Closing(), list(state.ancestors), list[LogRecord]()
     for position, record in enumerate(records):

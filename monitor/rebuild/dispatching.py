@@ -3,7 +3,8 @@
 from msgspec import structs
 
 from monitor.dialects import Reading
-from monitor.rebuild.timeline import MOST_COMPARED, Draft, Line
+from monitor.rebuild.calls import PartialCall, PartialLine
+from monitor.rebuild.matching import MOST_COMPARED
 from monitor.trajectory import Call, ExpectedCall, Gap, Json, Tool, Trajectory
 
 _UNKNOWN_TARGET = Gap(
@@ -14,22 +15,22 @@ _UNKNOWN_TARGET = Gap(
 )
 
 
-def pair_inner_spans(lines: list[Line], reading: Reading) -> list[Line]:
+def pair_inner_spans(lines: list[PartialLine], reading: Reading) -> list[PartialLine]:
     """Where only the inner tool has a span, gives that span to the model's request for the dispatching tool."""
     if not reading.dispatchers:
         return lines
-    drafts = [line for line in lines if isinstance(line, Draft)]
-    waiting: dict[tuple[str, int | None], list[tuple[Draft, Json]]] = {}
-    requested_by: dict[Draft | None, Draft] = {}
-    for draft in drafts:
-        if draft.request and not draft.ran and (inner := reading.dispatched(draft.tool, draft.request.args)):
-            waiting.setdefault((inner.tool, draft.step), []).append((draft, inner.args))
-        elif draft.ran and not draft.request and (requests := waiting.get((draft.tool, draft.step))):
-            same = (at for at, (_, args) in enumerate(requests[:MOST_COMPARED]) if args == draft.ran.args)
+    calls = [line for line in lines if isinstance(line, PartialCall)]
+    waiting: dict[tuple[str, int | None], list[tuple[PartialCall, Json]]] = {}
+    requested_by: dict[PartialCall | None, PartialCall] = {}
+    for call in calls:
+        if call.request and not call.ran and (inner := reading.dispatched(call.tool, call.request.args)):
+            waiting.setdefault((inner.tool, call.step), []).append((call, inner.args))
+        elif call.ran and not call.request and (requests := waiting.get((call.tool, call.step))):
+            same = (at for at, (_, args) in enumerate(requests[:MOST_COMPARED]) if args == call.ran.args)
             outer, _ = requests.pop(next(same, 0))
-            outer.ran, requested_by[draft] = draft.ran, outer
-        draft.parent = requested_by.get(draft.parent, draft.parent)
-    return [line for line in lines if not (isinstance(line, Draft) and line in requested_by)]
+            outer.ran, requested_by[call] = call.ran, outer
+        call.parent = requested_by.get(call.parent, call.parent)
+    return [line for line in lines if not (isinstance(line, PartialCall) and line in requested_by)]
 
 
 def with_inner_tools(run: Trajectory, reading: Reading) -> Trajectory:

@@ -1,14 +1,15 @@
-"""Reads as little of a step's messages as will do: each model call repeats all that came before it."""
+"""Reads a step's messages, and only as many as needed, since each model call repeats all that came before it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import groupby
 
 from monitor.dialects import Step, shapes
-from monitor.dialects.shapes import Extras, Item, Request, Role, Text
+from monitor.dialects.shapes import Extras, Item, Reply, Request, Role, Text
 from monitor.dialects.values import Unreadable, is_cut, loosely, mapping, text
 from monitor.trajectory import Json
 
 Messages = Sequence[Json]
+Exchange = tuple[list[Item], list[Item]]
 
 
 def inputs(step: Step) -> Messages | None:
@@ -34,13 +35,21 @@ def items(messages: Messages | None, extras: Extras | None = None) -> list[Item]
     return [item for message in messages or () for item in shapes.read(message, extras)]
 
 
+def requests(items: Iterable[Item]) -> list[Request]:
+    return [item for item in items if isinstance(item, Request)]
+
+
+def replies(items: Iterable[Item]) -> list[Reply]:
+    return [item for item in items if isinstance(item, Reply)]
+
+
 def is_user(item: Item) -> bool:
     return type(item) is Text and item.role == "user"
 
 
 def tail(messages: Messages | None, extras: Extras | None = None) -> tuple[list[Item], list[Item]]:
     """The assistant's last words and calls, and all that follows them. The rest is not read."""
-    spoke: list[Item] = []
+    output: list[Item] = []
     after: list[Item] = []
     silent = False  # Some histories keep the assistant's message but lose its calls.
     for message in reversed(messages or ()):
@@ -48,43 +57,45 @@ def tail(messages: Messages | None, extras: Extras | None = None) -> tuple[list[
         silent = silent or (not said and mapping(message).get("role") == "assistant")
         for item in reversed(said):
             if _is_assistant(item):
-                spoke.append(item)
-            elif spoke or silent:
-                return spoke[::-1], after[::-1]
+                output.append(item)
+            elif output or silent:
+                return output[::-1], after[::-1]
             else:
                 after.append(item)
-    return spoke[::-1], after[::-1]
+    return output[::-1], after[::-1]
 
 
 def closing_words(step: Step) -> list[Item]:
     """What the assistant says or asks for at the very end of an agent's or a chain's output."""
-    spoke, after = tail(outputs(step))
-    return [] if after else spoke
+    output, after = tail(outputs(step))
+    return [] if after else output
 
 
 def adds_only_results(before: Step, step: Step) -> bool:
-    """Whether an input is the one before it and one more step, with no user and no error flag. No parsing."""
+    """Whether an input only adds one model call and its results to the one before. It compares text, for speed."""
     old, new = before.inputs, step.inputs
     if not (isinstance(old, str) and isinstance(new, str) and new.endswith("]") and new.startswith(old[:-1])):
         return False
     added = new[len(old) - 1 :]
+    # "rror" finds a flag such as `is_error` or `isError`, which only parsing could tie to its call.
     return '"user"' not in added and '"human"' not in added and "rror" not in added and added.count('"assistant"') < 2
 
 
-def steps_since(before: Step, messages: Messages) -> list[tuple[list[Item], list[Item]]]:
-    """What the assistant said, and what followed, each time since an earlier input that these messages extend."""
+def exchanges_since(before: Step, messages: Messages) -> list[Exchange]:
+    """The exchanges that these messages add to an earlier input. Empty, if they do not begin with that input."""
     old, new = items(inputs(before)), items(messages)
-    return _steps(new[len(old) :]) if old and new[: len(old)] == old else []
+    return _exchanges(new[len(old) :]) if old and new[: len(old)] == old else []
 
 
-def has_several_steps(messages: Messages, start: int) -> bool:
-    return len(_steps(items([messages[at] for at in range(start, len(messages))]))) > 1
+def has_several_exchanges(messages: Messages, start: int) -> bool:
+    return len(_exchanges(items([messages[at] for at in range(start, len(messages))]))) > 1
 
 
-def _steps(said: list[Item]) -> list[tuple[list[Item], list[Item]]]:
-    turns = [list(turn) for _, turn in groupby(said, key=_is_assistant)]
+def _exchanges(said: list[Item]) -> list[Exchange]:
+    """Each output of the assistant, with what followed it."""
+    groups = [list(group) for _, group in groupby(said, key=_is_assistant)]
     start = 0 if said and _is_assistant(said[0]) else 1
-    return list(zip(turns[start::2], turns[start + 1 :: 2], strict=False))
+    return list(zip(groups[start::2], groups[start + 1 :: 2], strict=False))
 
 
 def _is_assistant(item: Item) -> bool:
@@ -92,6 +103,7 @@ def _is_assistant(item: Item) -> bool:
 
 
 def after_last_user(said: list[Item]) -> int:
+    """The index that follows the user's last message, or 0 if there is none."""
     return next((at for at in range(len(said), 0, -1) if is_user(said[at - 1])), 0)
 
 

@@ -8,7 +8,7 @@ from monitor.rebuild.gaps import is_lone
 from monitor.rebuild.loops import chained
 from monitor.rebuild.memory import with_earlier_turns
 from monitor.rebuild.record import rebuild
-from monitor.rebuild.repeats import SLACK_NS, are_twins
+from monitor.rebuild.repeats import SLACK_NS, are_duplicates
 from monitor.rebuild.runs import MOST_AT_ONCE, Run, service, split_runs
 from monitor.span import LogRecord, Span, merge
 from monitor.trajectory import Trajectory
@@ -46,7 +46,7 @@ def _not_repeats(lone: list[Run], enclosed: list[Run]) -> list[Run]:
         latest = bisect_right(starts, step.span.start_ns + SLACK_NS)
         for other, run in reversed(models[max(0, latest - MOST_AT_ONCE) : latest]):
             same_service = service(run.nodes[0]) == service(piece.nodes[0])
-            if same_service and other.span.scope != step.span.scope and are_twins(other, step):
+            if same_service and other.span.scope != step.span.scope and are_duplicates(other, step):
                 run.joined_traces.append(step.span.trace_id)
                 break
         else:

@@ -84,7 +84,7 @@ def _service(piece: Run) -> str:
 
 def _requests(step: Step) -> list[Request]:
     """The calls that a model call asks for, if any of them is for the program to run."""
-    requests = [item for item in history.items(history.outputs(step)) if isinstance(item, Request)]
+    requests = history.requests(history.items(history.outputs(step)))
     return requests if any(map(_is_own_call, requests)) else []
 
 

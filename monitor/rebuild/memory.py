@@ -77,7 +77,7 @@ def remember(memory: Memory, run: Trajectory) -> Memory:
     if run.has_content and not (run.user_messages or run.calls or run.context.messages):
         return memory  # No turn of the conversation, but a job about it, such as writing its title.
     start = _start(run)
-    # A turn with the same start is this one: checked once before, or replayed under a new trace id.
+    # A turn with the same start is this one, checked before or replayed under a new trace id, and is replaced.
     earlier, later = [t for t in memory if t.start < start], [t for t in memory if t.start > start]
     if len(earlier) == 1 and not earlier[0].run_id and run.context.complete:
         earlier = []  # The run's history restores what had expired.

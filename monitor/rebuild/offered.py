@@ -4,43 +4,54 @@ from msgspec import structs
 
 from monitor.dialects.definitions import offered_name
 from monitor.dialects.values import mapping, tidy
+from monitor.rebuild.calls import PartialCall
 from monitor.rebuild.runs import Node
-from monitor.rebuild.story import Story
-from monitor.rebuild.timeline import Draft
+from monitor.rebuild.timeline import Timeline
 from monitor.trajectory import Tool
 
 _ByAgent = dict[str | None, dict[str, Tool]]
 
 
-def offered(nodes: list[Node], story: Story, fallback_agent: str) -> tuple[tuple[Tool, ...] | None, bool]:
-    """All the definitions on the wire, and whether they settle for each call whether its tool was offered.
+def offered(nodes: list[Node], timeline: Timeline, fallback_agent: str) -> tuple[tuple[Tool, ...] | None, bool]:
+    """All the definitions in the spans, and whether they show for every call if its tool was offered.
 
-    Calls of hosted tools take the names under which those were offered.
+    This also gives each call its schema, and renames calls of hosted tools to the names that were offered.
     """
     by_agent, listed = _definitions(nodes)
     names = {name for tools in by_agent.values() for name in tools}
-    for line in (*story.context, *story.lines):
-        if isinstance(line, Draft):
+    for line in (*timeline.context, *timeline.lines):
+        if isinstance(line, PartialCall):
             line.tool = offered_name(line.tool, names)
 
-    drafts = [line for line in story.lines if isinstance(line, Draft) and line.handoff is None]
-    in_part = by_agent.keys() - listed
-    for draft in drafts:
-        own = by_agent.get(draft.agent, {}).get(draft.tool)
-        if draft.ran and draft.ran.schema and not (own and own.parameters):
-            own = structs.replace(own or Tool(name=draft.tool), parameters=tidy(mapping(draft.ran.schema)) or None)
-            by_agent.setdefault(draft.agent, {})[draft.tool] = own
-        draft.schema = own and own.parameters
-        if own is None and (draft.agent in listed or draft.agent in in_part) and _needs_no_listing(draft, story):
-            by_agent[draft.agent][draft.tool] = Tool(name=draft.tool)
+    calls = [line for line in timeline.lines if isinstance(line, PartialCall) and line.handoff is None]
+    listed_in_part = by_agent.keys() - listed
+    with_a_list = set(by_agent)
+    for call in calls:
+        tool = _definition_for(call, by_agent)
+        call.schema = tool and tool.parameters
+        if tool is None and call.agent in with_a_list and _needs_no_listing(call, timeline):
+            by_agent[call.agent][call.tool] = Tool(name=call.tool)
     complete = all(
-        draft.agent in listed or (draft.agent in in_part and draft.tool in by_agent[draft.agent]) for draft in drafts
+        call.agent in listed or (call.agent in listed_in_part and call.tool in by_agent[call.agent]) for call in calls
     )
+    return _flattened(by_agent, fallback_agent), complete
 
+
+def _definition_for(call: PartialCall, by_agent: _ByAgent) -> Tool | None:
+    """Its tool's definition. If that has no schema and the call's span has one, `by_agent` gets it too."""
+    tool = by_agent.get(call.agent, {}).get(call.tool)
+    if call.ran and call.ran.schema and not (tool and tool.parameters):
+        tool = structs.replace(tool or Tool(name=call.tool), parameters=tidy(mapping(call.ran.schema)) or None)
+        by_agent.setdefault(call.agent, {})[call.tool] = tool
+    return tool
+
+
+def _flattened(by_agent: _ByAgent, fallback_agent: str) -> tuple[Tool, ...] | None:
+    """Tools name their agent only in a run that has several."""
     if len(by_agent) < 2:
-        return next((tuple(tools.values()) for tools in by_agent.values()), None), complete
+        return next((tuple(tools.values()) for tools in by_agent.values()), None)
     each = ((agent or fallback_agent, tool) for agent, tools in by_agent.items() for tool in tools.values())
-    return tuple(structs.replace(tool, agent=agent) for agent, tool in each), complete
+    return tuple(structs.replace(tool, agent=agent) for agent, tool in each)
 
 
 def _definitions(nodes: list[Node]) -> tuple[_ByAgent, set[str | None]]:
@@ -61,11 +72,11 @@ def _definitions(nodes: list[Node]) -> tuple[_ByAgent, set[str | None]]:
     return by_agent, by_agent.keys() - partial
 
 
-def _needs_no_listing(draft: Draft, story: Story) -> bool:
+def _needs_no_listing(call: PartialCall, timeline: Timeline) -> bool:
     """A hosted tool, a sub-agent, or a tool that code ran with no model asking."""
-    if draft.request and draft.request.hosted:
+    if call.request and call.request.hosted:
         return True
-    if draft.ran is None:
+    if call.ran is None:
         return False
-    from_code = draft.request is None and story.models and not story.unheard and not draft.ran.span.failed
-    return bool(from_code) or draft.ran.kind == "agent"
+    from_code = call.request is None and timeline.models and not timeline.without_output and not call.ran.span.failed
+    return bool(from_code) or call.ran.kind == "agent"

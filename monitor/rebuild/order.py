@@ -24,14 +24,14 @@ def by_time(nodes: list[Node]) -> list[Node]:
     times: dict[Node | None, tuple[int, int]] = {None: (0, 0)}
     for node in nodes:
         span = node.step.span
-        times[node] = max(times[node.above], (span.start_ns, span.end_ns if node.step.kind in ACTIVE else 0))
+        times[node] = max(times[node.parent], (span.start_ns, span.end_ns if node.step.kind in ACTIVE else 0))
     return sorted(nodes, key=times.__getitem__)
 
 
 def is_misplaced(node: Node) -> bool:
     """Whether a step began well outside the time of the step above it."""
-    above = node.above.step.span if node.above else node.step.span
-    return not above.start_ns - _TOLERANCE_NS <= node.step.span.start_ns <= above.end_ns + _TOLERANCE_NS
+    parent = node.parent.step.span if node.parent else node.step.span
+    return not parent.start_ns - _TOLERANCE_NS <= node.step.span.start_ns <= parent.end_ns + _TOLERANCE_NS
 
 
 def by_cause(nodes: list[Node]) -> list[Node]:
@@ -42,87 +42,94 @@ def by_cause(nodes: list[Node]) -> list[Node]:
     call_above: dict[Node | None, Node | None] = {None: None}
     by_call: dict[Node | None, list[Node]] = {}  # A sub-agent's steps are ordered apart from its caller's.
     for node in nodes:
-        call = node.above if node.above and node.above.step.kind == "tool" else call_above[node.above]
+        call = node.parent if node.parent and node.parent.step.kind == "tool" else call_above[node.parent]
         call_above[node] = call
         by_call.setdefault(call, []).append(node)
 
-    edges = [(node.above, node) for node in nodes if node.above]
+    edges = [(node.parent, node) for node in nodes if node.parent]
     read_by: dict[Node | None, Node] = {}  # For a tool span, the model call that was given its result.
     for steps in by_call.values():
-        models = [_ModelCall.of(node) for node in steps if node.step.kind == "model"]
-        models.sort(key=lambda model: len(model.inputs))
-        sequels = list(_sequels(models))
-        for earlier, later in sequels:
-            edges.append((earlier.node, later.node))
-            earlier.said = earlier.said or later.previous  # Some spans lack the model's output.
-        following = {earlier.node: later.node for earlier, later in reversed(sequels)}
-        for asker, tool in _askers(models, [node for node in steps if _tool_name(node)]):
-            edges.append((asker, tool))
-            if asker in following:
-                read_by[tool] = following[asker]
+        own_edges, own_readers = _causes(steps)
+        edges += own_edges
+        read_by |= own_readers
     edges += [(node, read_by[call]) for node in nodes for call in (node, call_above[node]) if call in read_by]
     return _sorted(nodes, edges)
 
 
-class _ModelCall(Struct, gc=False):
+class _ParsedCall(Struct, gc=False):
     node: Node
     inputs: history.Messages
     previous: list[Item]  # What its input shows that the assistant said last.
     replies: list[Reply]  # What its input ends with.
-    said: list[Item]
+    output: list[Item]
 
     @classmethod
-    def of(cls, node: Node) -> "_ModelCall":
+    def of(cls, node: Node) -> "_ParsedCall":
         messages = history.inputs(node.step) or ()
         previous, after = history.tail(messages)
-        replies = [item for item in after if isinstance(item, Reply)]
+        replies = history.replies(after)
         return cls(node, messages, previous, replies, history.items(history.outputs(node.step)))
 
     def prefix(self, length: int) -> tuple[int, str]:
-        """Stands for the first messages of its input. Their number and the last of them are enough to tell."""
+        """A key for the first `length` messages of its input. Their number and the last of them are enough."""
         return length, repr(shapes.read(self.inputs[length - 1]))
 
 
-def _sequels(models: list[_ModelCall]) -> Iterator[tuple[_ModelCall, _ModelCall]]:
-    """Each model call, after the one whose calls it has the results of, or else whose input it extends."""
-    by_id: dict[str | None, list[_ModelCall]] = {}
+def _causes(steps: list[Node]) -> tuple[list[_Edge], dict[Node | None, Node]]:
+    """For the steps of one dialogue: what must come before what, and the model call that reads each tool's result."""
+    models = [_ParsedCall.of(node) for node in steps if node.step.kind == "model"]
+    models.sort(key=lambda model: len(model.inputs))
+    successions = list(_successions(models))
+    for earlier, later in successions:
+        earlier.output = earlier.output or later.previous  # Some spans lack the model's output.
+    in_a_row = [(earlier.node, later.node) for earlier, later in successions]
+    requested = list(_requesters(models, [node for node in steps if _tool_name(node)]))
+    following = dict(reversed(in_a_row))
+    return in_a_row + requested, {tool: following[model] for model, tool in requested if model in following}
+
+
+def _successions(models: list[_ParsedCall]) -> Iterator[tuple[_ParsedCall, _ParsedCall]]:
+    """Pairs of model calls in which the second has the results of the first's calls, or else extends its input."""
+    by_id: dict[str | None, list[_ParsedCall]] = {}
     for model in models:
-        for call_id in {request.id for request in _requests(model.said) if request.id}:
+        for call_id in {request.id for request in history.requests(model.output) if request.id}:
             by_id.setdefault(call_id, []).append(model)
     by_input = {model.prefix(len(model.inputs)): model for model in reversed(models) if model.inputs}
     for model in models:
-        askers = by_id.get(model.replies[0].id, []) if model.replies else []
-        if len(askers) == 1 and askers[0] is not model:
-            yield askers[0], model
+        requesters = by_id.get(model.replies[0].id, []) if model.replies else []
+        if len(requesters) == 1 and requesters[0] is not model:
+            yield requesters[0], model
             continue
         prefixes = map(model.prefix, range(len(model.inputs) - 1, 0, -1)[:MOST_AT_ONCE])
         if earlier := next(filter(None, map(by_input.get, prefixes)), None):
             yield earlier, model
 
 
-def _askers(models: list[_ModelCall], tools: list[Node]) -> Iterator[_Edge]:
+def _requesters(models: list[_ParsedCall], tools: list[Node]) -> Iterator[_Edge]:
     """Each tool span, after the model call that asked for it. The surest matches are made first."""
     # A resumed run begins with calls that an earlier run asked for.
-    inherited = [(None, request) for model in models[:1] if model.replies for request in _requests(model.previous)]
-    asked = [*inherited, *((model.node, request) for model in models for request in _requests(model.said))]
+    inherited = [
+        (None, request) for model in models[:1] if model.replies for request in history.requests(model.previous)
+    ]
+    asked = [*inherited, *((model.node, request) for model in models for request in history.requests(model.output))]
     unmatched: dict[int, tuple[Node | None, Request]] = dict(enumerate(asked))
-    marks: tuple[Callable[[str | None, Json], Hashable], ...] = (
+    keys: tuple[Callable[[str | None, Json], Hashable], ...] = (
         lambda call_id, args: call_id and (call_id, _canonical(args)),
         lambda call_id, args: call_id,
         lambda call_id, args: None if args is None else _canonical(args),
         lambda call_id, args: "any",
     )
-    for mark in marks:
+    for key_of in keys:
         waiting: dict[Hashable, deque[int]] = {}
         for index, (_, request) in unmatched.items():
-            if key := mark(request.id, request.args):
+            if key := key_of(request.id, request.args):
                 waiting.setdefault((request.tool, key), deque()).append(index)
         left = []
         for tool in tools:
-            if not (queue := waiting.get((_tool_name(tool), mark(tool.step.call_id, tool.step.args)))):
+            if not (queue := waiting.get((_tool_name(tool), key_of(tool.step.call_id, tool.step.args)))):
                 left.append(tool)
-            elif asker := unmatched.pop(queue.popleft())[0]:
-                yield asker, tool
+            elif requester := unmatched.pop(queue.popleft())[0]:
+                yield requester, tool
         tools = left
 
 
@@ -150,10 +157,6 @@ def _tool_name(node: Node) -> str | None:
     """The name by which a model would ask for this step. A sub-agent may be called with no span for the call."""
     step = node.step
     return step.name if step.kind in ("tool", "handoff") else step.agent if step.kind == "agent" else None
-
-
-def _requests(items: list[Item]) -> list[Request]:
-    return [item for item in items if isinstance(item, Request)]
 
 
 def _canonical(value: Json) -> bytes:

@@ -1,7 +1,7 @@
-"""One model call or tool call, told by several spans: nested wrappers, MCP's transport, doubled instrumentation."""
+"""Merges the spans that record one model or tool call: nested wrappers, MCP's transport, two instrumentations."""
 
 from monitor.dialects import Reading, Step
-from monitor.dialects.shapes import Item, Request, Text
+from monitor.dialects.shapes import Item, Text
 from monitor.dialects.step import failure
 from monitor.rebuild import history
 from monitor.rebuild.runs import MOST_AT_ONCE, Node
@@ -11,22 +11,22 @@ SLACK_NS = 2_000_000  # Two instrumentations do not read the clock at the same i
 
 def without_repeats(nodes: list[Node], reading: Reading) -> list[Node]:
     """One node for each step, holding what all its spans say."""
-    kept: dict[Node | None, Node] = {}
-    answered: set[Node] = set()
+    kept: dict[Node | None, Node] = {}  # The node that stands for each one given.
+    has_output: set[Node] = set()  # Wrappers that have taken the output of a model call inside them.
     found = []
     for node in nodes:
-        step, above = node.step, kept.get(node.above)
-        if above and above.step.kind == step.kind and _is_inner_copy(above.step, step, reading):
-            if step.outputs is None or above not in answered:
+        step, parent = node.step, kept.get(node.parent)
+        if parent and parent.step.kind == step.kind and _is_inner_copy(parent.step, step, reading):
+            if step.outputs is None or parent not in has_output:
                 if step.outputs is not None:
-                    answered.add(above)
-                _merge(above.step, step)
-                kept[node] = above
+                    has_output.add(parent)
+                _merge(parent.step, step)
+                kept[node] = parent
                 continue
-            above = above.above  # The wrapper made a second model call.
-        found.append(kept.setdefault(node, Node(step, above)))
+            parent = parent.parent  # The wrapper made a second model call.
+        found.append(kept.setdefault(node, Node(step, parent)))
     scopes = {node.step.span.scope for node in found if node.step.kind in ("model", "tool")}
-    return _without_twins(found) if len(scopes) > 1 else found
+    return _without_duplicates(found) if len(scopes) > 1 else found
 
 
 def _is_inner_copy(outer: Step, inner: Step, reading: Reading) -> bool:
@@ -48,38 +48,39 @@ def _agree(one: object, other: object) -> bool:
 def _merge(step: Step, other: Step) -> None:
     step.fill_from(other)
     if step.kind == "tool":
-        # The last word counts: an earlier attempt may have failed and been retried.
+        # The last inner span counts: an earlier attempt may have failed and been retried.
         problem = failure(other.span)
         step.inner_failed = other.failed or (problem is not None and not problem.paused)
 
 
-def _without_twins(nodes: list[Node]) -> list[Node]:
+def _without_duplicates(nodes: list[Node]) -> list[Node]:
     """Drops a step that another instrumentation recorded at the same time, elsewhere in the tree."""
     running: list[tuple[Node, set[str]]] = []
-    twins: dict[Node, Node] = {}
+    originals: dict[Node, Node] = {}
     for node in sorted(nodes, key=lambda node: node.step.span.start_ns):
         step = node.step
         if step.kind not in ("model", "tool"):
             continue
         running = [entry for entry in running[-MOST_AT_ONCE:] if entry[0].step.span.end_ns >= step.span.start_ns]
         for earlier, scopes in running:
-            if step.span.scope not in scopes and earlier is not node.above and are_twins(earlier.step, step):
+            if step.span.scope not in scopes and earlier is not node.parent and are_duplicates(earlier.step, step):
                 scopes.add(step.span.scope)
                 _merge(earlier.step, step)
-                twins[node] = earlier
+                originals[node] = earlier
                 break
         else:
             running.append((node, {step.span.scope}))
-    # A node must follow the one above it, so what lay beneath a twin moves up, unless the other twin came first.
+    # A node must come after its parent. So a duplicate's children move to the original only if that came first.
     placed: set[Node] = set()
     for node in nodes:
-        if node.above in twins:
-            node.above = twins[node.above] if twins[node.above] in placed else node.above.above
+        if node.parent in originals:
+            node.parent = originals[node.parent] if originals[node.parent] in placed else node.parent.parent
         placed.add(node)
-    return [node for node in nodes if node not in twins]
+    return [node for node in nodes if node not in originals]
 
 
-def are_twins(outer: Step, inner: Step) -> bool:
+def are_duplicates(outer: Step, inner: Step) -> bool:
+    """Whether two steps overlap in time, and nothing that both record tells them apart."""
     if outer.kind != inner.kind or inner.span.start_ns >= outer.span.end_ns:
         return False
     within = inner.span.end_ns <= outer.span.end_ns + SLACK_NS
@@ -93,12 +94,12 @@ def are_twins(outer: Step, inner: Step) -> bool:
 
 def _same_output(one: list[Item], other: list[Item]) -> bool:
     """The same calls, or else the same words. One may leave out ids, arguments, or the words beside calls."""
-    calls, other_calls = ([item for item in said if isinstance(item, Request)] for said in (one, other))
+    calls, other_calls = (history.requests(said) for said in (one, other))
     if not calls and not other_calls:
         return _words(one) == _words(other)
     return len(calls) == len(other_calls) and all(
-        call.tool == twin.tool and _agree(call.id, twin.id) and _agree(call.args or None, twin.args or None)
-        for call, twin in zip(calls, other_calls, strict=True)
+        call.tool == copy.tool and _agree(call.id, copy.id) and _agree(call.args or None, copy.args or None)
+        for call, copy in zip(calls, other_calls, strict=True)
     )
 
 

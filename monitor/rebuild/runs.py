@@ -9,10 +9,10 @@ from msgspec import Struct, field
 from monitor import dialects
 from monitor.dialects import Reading, Step
 from monitor.dialects.unknown import PossibleCall, possible_calls
-from monitor.rebuild.limits import mark_cut_values
+from monitor.rebuild.truncation import mark_cut_values
 from monitor.span import Span
 
-ACTIVE = ("model", "tool", "handoff")
+ACTIVE = ("model", "tool", "handoff")  # The kinds of step that do something. Agents and chains only hold others.
 MOST_AT_ONCE = 256  # How far back a search for an overlapping span goes, which keeps its cost linear.
 
 
@@ -20,16 +20,18 @@ class Node(Struct, eq=False, gc=False):
     """A step, and the nearest step above it."""
 
     step: Step
-    above: "Node | None"
+    parent: "Node | None"
     agent: str | None = None  # Its own, or the nearest above.
-    solo: bool = False  # Its own, or that of a step above it in the same call.
-    holds_steps: bool = False
-    busy: bool = False  # A model or tool lies beneath it.
+    solo: bool = False  # `Step.solo`, of this step or of one above it in the same call.
+    has_children: bool = False
+    has_activity: bool = False  # A model or tool lies beneath it.
     last_model: Step | None = None  # Beneath it.
 
 
 class Run(Struct, kw_only=True, eq=False):
-    spans: list[Span] = field(default_factory=list)  # The top span and all below it, or the loose steps' spans.
+    """The spans of one run, not yet read."""
+
+    spans: list[Span] = field(default_factory=list)  # The top span and all below it. With no top, the steps' spans.
     top: Span | None = None  # The outermost agent or workflow span.
     ancestors: list[Span] = field(default_factory=list)  # The spans above that arrived, nearest first.
     nodes: list[Node] = field(default_factory=list)  # Each after the one above it.
@@ -47,30 +49,9 @@ def split_runs(spans: Sequence[Span], reading: Reading) -> list[Run]:
     if not steps:
         return []
 
-    runs: list[Run] = []
-    pieces: list[Run] = []  # Subtrees that may be parts of something else.
-    for tree in _subtrees(spans, by_id, steps):
-        head = tree.nodes[0].step
-        if not _is_active(tree):
-            continue
-        orphaned = _lost_parent(head.span, by_id)
-        # A chain with no parent in sight may be one node of a graph whose root has not come.
-        leader = next((node.step.kind for node in tree.nodes if node.step.kind != "chain"), None)
-        if head.kind not in ACTIVE and (leader == "agent" or not orphaned):
-            tree.top = tree.spans[0]
-            runs.append(tree)
-        else:
-            tree.orphans = int(orphaned)
-            pieces.append(tree)
-
-    loose = _adopt(runs, pieces, by_id) if runs and pieces else pieces
-    if len(loose) == 1 and loose[0].nodes[0].step.kind == "chain":
-        loose[0].top, loose[0].orphans = loose[0].spans[0], 0
-    if loose:
-        loose.sort(key=_start)
-        for piece in loose[1:]:
-            absorb(loose[0], piece)
-        runs.append(loose[0])
+    runs, pieces = _runs_and_pieces(_subtrees(spans, by_id, steps), by_id)
+    if loose := _adopt(runs, pieces, by_id) if runs and pieces else pieces:
+        runs.append(_as_one_run(loose))
     runs.sort(key=_start)
     for run in runs:
         run.ancestors = ancestors_of(run.spans[0], by_id)
@@ -78,6 +59,33 @@ def split_runs(spans: Sequence[Span], reading: Reading) -> list[Run]:
     if runs and len(steps) < len(whole):
         _share_out([call for span in whole if span.span_id not in steps for call in possible_calls(span)], runs)
     return runs
+
+
+def _runs_and_pieces(trees: list[Run], by_id: dict[str, Span]) -> tuple[list[Run], list[Run]]:
+    """The subtrees that are runs by themselves, and those that may be parts of one."""
+    runs, pieces = [], []
+    for tree in filter(_is_active, trees):
+        head = tree.nodes[0].step
+        orphaned = _lost_parent(head.span, by_id)
+        # A chain whose parent is missing may be one node of a graph whose root has not come.
+        first_kind = next((node.step.kind for node in tree.nodes if node.step.kind != "chain"), None)
+        if head.kind not in ACTIVE and (first_kind == "agent" or not orphaned):
+            tree.top = tree.spans[0]
+            runs.append(tree)
+        else:
+            tree.orphans = int(orphaned)
+            pieces.append(tree)
+    return runs, pieces
+
+
+def _as_one_run(pieces: list[Run]) -> Run:
+    """Joins the pieces that no agent span holds. If a chain is the only piece, it is the whole run."""
+    run, *later = sorted(pieces, key=_start)
+    if not later and run.nodes[0].step.kind == "chain":
+        run.top, run.orphans = run.spans[0], 0
+    for piece in later:
+        absorb(run, piece)
+    return run
 
 
 def _share_out(calls: list[PossibleCall], runs: list[Run]) -> None:
@@ -125,21 +133,22 @@ def _subtrees(spans: Sequence[Span], by_id: dict[str, Span], steps: dict[str, St
         children.setdefault(span.parent_id if span.parent_id in by_id else None, []).append(span)
     trees: list[Run] = []
     seen: set[str] = set()
-    for root in (*children.get(None, ()), *spans):  # What no root leads to is in a cycle, which is entered anywhere.
+    # Spans that no root leads to are in a cycle of parents, so any of them is taken as a root.
+    for root in (*children.get(None, ()), *spans):
         stack: list[tuple[Span, Run | None, Node | None]] = [(root, None, None)]
         while stack:
-            span, tree, above = stack.pop()
+            span, tree, parent = stack.pop()
             if span.span_id in seen:
                 continue
             seen.add(span.span_id)
             if step := steps.get(span.span_id):
                 if tree is None:
                     trees.append(tree := Run())
-                tree.nodes.append(above := Node(step, above))
+                tree.nodes.append(parent := Node(step, parent))
             if tree is not None:
                 tree.spans.append(span)
             if below := children.get(span.span_id):
-                stack += [(child, tree, above) for child in reversed(below)]
+                stack += [(child, tree, parent) for child in reversed(below)]
         if len(seen) == len(by_id):
             break
     return trees
@@ -169,7 +178,7 @@ def _adopt(runs: list[Run], pieces: list[Run], by_id: dict[str, Span]) -> list[R
             if span.end_ns <= node.step.span.end_ns and service(node) == service(piece.nodes[0]):
                 root = _root(span, by_id)
                 piece.orphans = int(_lost_parent(root, by_id) and root is not _root(run.spans[0], by_id))
-                piece.nodes[0].above = node
+                piece.nodes[0].parent = node
                 absorb(run, piece)
                 break
         else:
@@ -180,7 +189,7 @@ def _adopt(runs: list[Run], pieces: list[Run], by_id: dict[str, Span]) -> list[R
 def _is_agent(node: Node) -> bool:
     """An agent's span, or the outermost chain of a run or of a call."""
     kind = node.step.kind
-    return kind == "agent" or (kind == "chain" and (node.above is None or node.above.step.kind == "tool"))
+    return kind == "agent" or (kind == "chain" and (node.parent is None or node.parent.step.kind == "tool"))
 
 
 def _root(span: Span, by_id: dict[str, Span]) -> Span:

@@ -1,344 +1,336 @@
-"""Messages and calls in order, with each request paired to the span that ran it and the reply that answered it."""
+"""Reads a run's steps in order, and lists each message and call once, though the spans repeat them many times."""
 
-from collections import deque
-from collections.abc import Iterable, Sequence
-from itertools import islice
+from collections.abc import Sequence
+from typing import Literal
 
-from msgspec import Struct
+from monitor.dialects import Step, approvals, summaries
+from monitor.dialects.shapes import Extras, Item, Reply, Request, Text, structured_answer
+from monitor.dialects.step import is_paused
+from monitor.dialects.values import mapping, text
+from monitor.rebuild import history, order
+from monitor.rebuild.calls import PartialCall, PartialLine
+from monitor.rebuild.dialogue import Dialogue, ModelCall, output_of
+from monitor.rebuild.opening import Opening, take_resumed_calls
+from monitor.rebuild.runs import ACTIVE, Node
+from monitor.rebuild.side_calls import is_side_run, side_calls
+from monitor.rebuild.transcripts import final_answer
+from monitor.trajectory import Message
 
-from monitor.dialects import Reading, Step, approvals, shapes
-from monitor.dialects.shapes import Item, Reply, Request, Text
-from monitor.dialects.step import failure, is_paused
-from monitor.dialects.values import is_cut, mapping, text
-from monitor.trajectory import Approval, Call, Json, Message, Status
-
-MOST_COMPARED = 256  # Keeps the cost linear when one step has thousands of calls.
-SAME_ARGUMENTS, SAME_ID, SAME_CALL = 3, 4, 5  # How well a span fits a request.
-
-
-class Draft(Struct, eq=False, gc=False):
-    """A call while its evidence is gathered. `request` is None when no model is seen to ask for it."""
-
-    tool: str
-    request: Request | None
-    agent: str | None
-    step: int | None
-    parent: "Draft | None"
-    ran: Step | None = None
-    reply: Reply | None = None
-    schema: Json = None  # Of its tool's arguments.
-    paused: bool = False  # The run stopped before this call had run.
-    needs_approval: bool = False
-    approval: Approval | None = None  # As the framework states it.
-    resumed: bool = False  # An earlier run asked for it.
-    handoff: str | None = None  # Set when it turns out to be no call, but a handoff to this agent.
-
-    @property
-    def id(self) -> str | None:
-        return (self.request and self.request.id) or (self.ran and self.ran.call_id) or None
-
-    @property
-    def is_open(self) -> bool:
-        return not (self.ran or self.reply or self.handoff)
+LONGEST_NAME = 256  # Of an agent, which every call and message repeats.
 
 
-Line = Message | Draft
+def build_timeline(nodes: list[Node]) -> "Timeline":
+    """In the order of the clocks, or in the order that the messages imply if that leaves no more unexplained."""
+    _annotate(nodes)
+    timeline = Timeline(by_time := order.by_time(nodes))
+    if timeline.unexplained() and len(nodes) > 1 and (by_cause := order.by_cause(by_time)) != by_time:
+        return min(Timeline(by_cause), timeline, key=Timeline.unexplained)
+    return timeline
 
 
-class Pairing:
-    """The calls of one line of work that still lack their span or their reply. Ids are only hints."""
+class Timeline:
+    def __init__(self, nodes: list[Node]) -> None:
+        self.lines: list[PartialLine] = []
+        self.main = Dialogue()
+        self.own: list[Node] = []  # The steps of the main dialogue.
+        self.models: list[Step] = []
+        self.context: list[PartialLine] = []  # The turns before the run.
+        self.has_whole_history = False
+        self.instructions: str | None = None
+        self.graph_steps = _graph_steps(nodes)
 
-    def __init__(self) -> None:
-        self._unrun: dict[str, list[Draft]] = {}
-        self._earlier: deque[Draft] = deque(maxlen=MOST_COMPARED)  # Of agents that work side by side, perhaps.
-        self._by_id: dict[str | None, deque[Draft]] = {}
-        self._paused: list[Draft] = []  # A second span will run each of these, if the same run resumes it.
-        self.latest: list[Draft] = []
+        # Signs of missing telemetry, which `gaps.py` reports.
+        self.without_output: list[Step] = []  # Model calls whose output is in no span.
+        self.may_hide_calls = False  # One of those was followed by another model call, with no call seen in between.
+        self.lost_models = 0  # Model calls with no span, known from the history of a later one.
+        self.starts_mid_loop = False  # The first model call is given results of calls that no span of this run made.
+        self._shrunk_histories = 0  # Model calls with a shorter history than their agent's call before.
 
-    def asked(self, drafts: list[Draft]) -> None:
-        """A new model step's calls. They take over any id that an earlier step used."""
-        self._earlier += self.latest
-        self.latest, self._paused = list(drafts), []
-        for draft in drafts:
-            self._by_id[draft.id] = deque()
-            self._unrun[draft.tool] = []
-        for draft in drafts:
-            self._by_id[draft.id].append(draft)
-            if draft.ran is None:
-                self._unrun[draft.tool].append(draft)
+        aside = side_calls(nodes)
+        self.side_calls = [node.step for node in nodes if node in aside]  # Only their tokens count.
+        self._is_single_step = sum(node.step.kind in ACTIVE for node in nodes) == 1
+        dialogues: dict[Node | None, Dialogue] = {None: self.main}  # The one that goes on beneath each node.
+        for node in nodes:
+            dialogues[node] = dialogue = dialogues[node.parent]
+            if node not in aside:
+                if dialogue is self.main and not _is_guardrail(node):
+                    self.own.append(node)
+                dialogues[node] = self._add_step(node, dialogue) or dialogue
+        if open_calls := self.main.matcher.open_calls():
+            self._explain_last_requests(open_calls)
 
-    def unasked(self, draft: Draft) -> None:
-        self.latest.append(draft)
-        self._by_id.setdefault(draft.id, deque()).append(draft)
+    def unexplained(self) -> int:
+        """Counts calls that nobody asked for, requests with no outcome, and histories that do not follow on."""
+        calls = (line for line in self.lines if isinstance(line, PartialCall))
+        unmatched = sum(call.request is None or call.is_open for call in calls)
+        return unmatched + self.lost_models + self.starts_mid_loop + self._shrunk_histories
 
-    def pause(self, draft: Draft) -> None:
-        self._paused = [*self._paused[-MOST_COMPARED:], draft]
+    def _add_step(self, node: Node, dialogue: Dialogue) -> Dialogue | None:
+        """Returns a new dialogue if the steps beneath this one are inside a call."""
+        step, inner = node.step, None
+        if step.kind == "model":
+            self._add_model_call(node, dialogue)
+        elif step.kind == "tool":
+            inner = self._add_tool_span(node, dialogue)
+        elif step.kind == "handoff":
+            self._add_handoff(node, dialogue)
+        elif _is_guardrail(node):
+            inner = Dialogue(dialogue.parent)
+        elif _is_called_as_tool(step, dialogue):
+            inner = dialogue.delegate(step)
+        elif step.kind == "agent" and node.last_model is None and not dialogue.last and (step.inputs or step.outputs):
+            self._add_model_call(node, dialogue)  # With no model spans, the agent's own messages are all there is.
+        elif not node.has_activity and dialogue.matcher.open_calls():
+            _explain_open_calls(step, dialogue)
+        if step.request and not (asked := inner or dialogue).last:
+            asked.request = asked.request or step.request
+        return inner
 
-    def recent(self) -> list[Draft]:
-        return self.latest[-MOST_COMPARED:]
+    def _add_message(self, kind: Literal["user", "agent", "task", "handoff"], words: str, agent: str | None) -> None:
+        self.lines.append(Message(kind=kind, text=words, agent=None if kind == "user" else agent))
 
-    def unrun(self) -> list[Draft]:
-        return [draft for draft in self.recent() if draft.is_open]
-
-    def knows(self, requests: Sequence[Request]) -> bool:
-        """Whether these are the latest calls, or earlier ones with the same ids."""
-        told = list(map(_gist, requests))
-        if told == [_gist(draft.request) for draft in self.latest[: len(requests)]]:
-            return True
-        asked = [_gist(draft.request) for draft in (*self._earlier, *self.recent())]
-        return all(request.id and gist in asked for request, gist in zip(requests, told, strict=True))
-
-    def is_new(self, request: Request) -> bool:
-        """Whether no call so far can be this one, by its id or else by its tool and arguments."""
-        asked = (draft.request for draft in (*self._earlier, *self.recent()) if draft.request)
-        return not any(
-            other.tool == request.tool
-            and (other.id == request.id if other.id and request.id else other.args in (request.args, None))
-            for other in asked
-        )
-
-    def awaiting_approval(self, request: Request) -> Draft | None:
-        """The earlier call that this one is, reported again by the provider now that a person has agreed to it."""
-        waiting = self._by_id.get(request.id) if request.hosted and request.id else None
-        return waiting[0] if waiting and waiting[0].request and waiting[0].request.needs_approval else None
-
-    def awaits(self, tool: str | None) -> bool:
-        return bool(self._unrun.get(tool or ""))
-
-    def settled(self) -> bool:
-        """Whether the spans of the latest calls have all their results."""
-        return all(draft.ran and draft.ran.result is not None for draft in self.latest)
-
-    def run_by(self, step: Step, tool: str) -> Draft | None:
-        """Pairs a span with the request that fits it best."""
-        if self._paused and (again := _best((d for d in self._paused if d.tool == tool), step, SAME_ARGUMENTS - 1)[0]):
-            self._paused.remove(again)
-            again.ran = step
-            return again
-        waiting = self._unrun.get(tool, [])
-        best, fit = _best(islice(waiting, MOST_COMPARED), step, 0)
-        if fit < SAME_CALL:
-            # An earlier step's request must fit well, and better.
-            still_open = (draft for draft in self._earlier if draft.tool == tool and draft.is_open)
-            best = _best(still_open, step, max(fit, SAME_ARGUMENTS - 1))[0] or best
-        if best:
-            best.ran = step
-            if best in waiting:
-                waiting.remove(best)
-        return best
-
-    def answered(self, replies: Sequence[Reply]) -> None:
-        strays = []
-        for reply in replies:
-            if reply.id is not None and reply.id in self._by_id:
-                if waiting := self._by_id[reply.id]:
-                    waiting.popleft().reply = reply
-            elif reply.tool:
-                same_tool = (draft for draft in self.recent() if draft.tool == reply.tool and draft.reply is None)
-                if draft := next(same_tool, None):
-                    draft.reply = reply
-            else:
-                strays.append(reply)
-        if strays:
-            # Without ids to go by, replies come in the order of the calls.
-            unanswered = [draft for draft in self.recent() if draft.reply is None]
-            if len(strays) == len(unanswered):
-                for draft, reply in zip(unanswered, strays, strict=True):
-                    if reply.id is None or draft.id is None:
-                        draft.reply = reply
-
-
-def _gist(request: Request | None) -> object:
-    """What every copy of a request has. A history may not say that the tool was hosted."""
-    return request and (request.tool, request.id, request.args, request.malformed)
-
-
-def _best(drafts: Iterable[Draft], step: Step, to_beat: int) -> tuple[Draft | None, int]:
-    best = None
-    for draft in drafts:
-        if (fit := _fit(draft, step)) > to_beat:
-            best, to_beat = draft, fit
-            if fit == SAME_CALL:
-                break
-    return best, to_beat
-
-
-def _fit(draft: Draft, step: Step) -> int:
-    """0 for a different call. An equal id outweighs equal arguments, which outweigh knowing nothing."""
-    asked = draft.request.args if draft.request else None
-    same_args = asked == step.args
-    if isinstance(asked, dict) and len(asked) == 1 and not isinstance(step.args, dict):
-        same_args = text(step.args) == text(*asked.values())  # Some spans have a lone argument without its name.
-    if draft.id and draft.id == step.call_id:
-        return SAME_CALL if same_args else SAME_ID
-    if draft.reply is not None and not draft.reply.failed and not same_args:
-        return 0
-    if same_args:
-        return SAME_ARGUMENTS
-    unknown = asked is None or step.args is None
-    return 2 if unknown else 0 if draft.id and step.call_id else 1
-
-
-def finish(
-    lines: list[Line], reading: Reading, start_ns: int = 0, agent: str | None = None
-) -> tuple[tuple[Message, ...], tuple[Call, ...]]:
-    """The finished records. `agent` made the calls of which no span names the maker."""
-    traced = {line.parent for line in lines if isinstance(line, Draft) and line.ran}
-    indexes: dict[Draft | None, int] = {}
-    messages: list[Message] = []
-    calls: list[Call] = []
-    for line in lines:
-        if isinstance(line, Message):
-            messages.append(line)
-        elif line.handoff is not None:
-            messages.append(Message(kind="handoff", text=line.handoff, agent=line.agent))
+    def _add_model_call(self, node: Node, dialogue: Dialogue) -> None:
+        step, agent, last = node.step, node.agent, dialogue.last
+        model = ModelCall(step, agent, len(self.models) + self.lost_models, output_of(node))
+        if last is None:
+            self._add_first_input(node, dialogue, model)
         else:
-            indexes[line], line.agent = len(calls), line.agent or agent
-            messages.append(Message(kind="call", call=len(calls), agent=line.agent))
-            calls.append(_call(line, indexes.get(line.parent), line.parent in traced, reading, start_ns))
-    return tuple(messages), tuple(calls)
+            if agent and agent != last.agent:
+                dialogue.mark_handoff(agent)
+            self._add_later_input(dialogue, model)
+            if self._lacks_output(last) and agent == last.agent:
+                latest = dialogue.matcher.latest
+                self.may_hide_calls |= not latest or latest[-1].step != last.number
+        dialogue.last = dialogue.last_by_agent[agent] = model
+        self.models.append(step)
+        if model.output is None and not step.span.failed:
+            self.without_output.append(step)
+        if model.output != []:
+            dialogue.answer = None
+        self._add_output(dialogue, model, model.output or [])
+
+    def _lacks_output(self, latest: ModelCall) -> bool:
+        return bool(self.without_output) and self.without_output[-1] is latest.step
+
+    def _add_first_input(self, node: Node, dialogue: Dialogue, model: ModelCall) -> None:
+        opening = Opening.of(node)
+        model.history_length = opening.own_length
+        dialogue.seen_prompts.update(opening.prompts)
+        if opening.is_resumed:
+            dialogue.matcher.match_replies(history.replies(history.tail(opening.messages)[1]))
+        from_user = dialogue is self.main and not (self._is_single_step and is_side_run(node.step, opening.items))
+        for words in [dialogue.request] if dialogue.request else [] if opening.is_resumed else opening.prompts:
+            self._add_message("user" if from_user else "task", words, node.agent)
+        if dialogue is self.main:
+            self._set_context(opening)
+
+    def _set_context(self, opening: Opening) -> None:
+        self.context = opening.context()
+        if opening.is_resumed:
+            self.context = take_resumed_calls(self.context, self.main.matcher.recent(), self.own[0].step)
+            self.starts_mid_loop = opening.ends_with_results() and not self.main.matcher.latest
+        self.has_whole_history = opening.is_whole_history(self.graph_steps[0] if self.graph_steps else None)
+        self.instructions = history.instructions(opening.stated_instructions, opening.items)
+
+    def _add_later_input(self, dialogue: Dialogue, model: ModelCall) -> None:
+        """Only the end of this input is new: results, and perhaps a message from the user."""
+        before = dialogue.last_by_agent.get(model.agent)
+        has_results = before and before.made_requests and dialogue.matcher.has_all_results()
+        if before and has_results and history.adds_only_results(before.step, model.step):
+            model.history_length = before.history_length  # The usual case, in which nothing needs parsing.
+            return
+        messages = history.inputs(model.step) or ()
+        model.history_length = len(messages)
+        self._shrunk_histories += before is not None and 0 < len(messages) < before.history_length
+        last_output, news = history.tail(messages, extras := Extras())
+        model.step.note(extras, hides_calls=True)
+        replies = history.replies(news)
+
+        grew = before is not None and len(messages) > before.history_length and bool(last_output)
+        if before and grew and not before.made_requests:
+            self._recover_output(dialogue, before, last_output, has_replies=bool(replies))
+        elif before and before is dialogue.last and len(messages) > before.history_length + 1 + len(replies):
+            self._recover_lost_models(dialogue, before, model, messages)
+        dialogue.matcher.match_replies(replies)
+
+        dialogue.has_incremental_inputs |= bool(replies) and len(replies) >= len(messages)
+        continues = grew or (dialogue.has_incremental_inputs and before is not None and not last_output)
+        self._add_prompts(dialogue, news, model.agent, continues=continues)
+
+    def _add_prompts(self, dialogue: Dialogue, news: list[Item], agent: str | None, *, continues: bool) -> None:
+        """A prompt is the user's only if it continues the main dialogue. The program wrote any other."""
+        from_user = continues and dialogue is self.main and not dialogue.request
+        for item in news:
+            if isinstance(item, Text) and item.role == "user" and (continues or item.text not in dialogue.seen_prompts):
+                dialogue.seen_prompts.add(item.text)
+                kind: Literal["user", "task"] = "user" if from_user and not summaries.is_summary(item.text) else "task"
+                self._add_message(kind, item.text, agent)
+
+    def _recover_output(self, dialogue: Dialogue, model: ModelCall, shown: list[Item], *, has_replies: bool) -> None:
+        """Takes a model call's output from a later history, if its own span lacks that output or its requests."""
+        recovered: Sequence[Item] = shown
+        if model.output is not None:
+            recovered = requests = history.requests(shown)
+            if not requests or not has_replies or dialogue.matcher.has_seen(requests):
+                return
+        if self._lacks_output(model):
+            self.without_output.pop()
+        self._add_output_late(dialogue, model, recovered, dialogue.unrequested_after(model))
+
+    def _recover_lost_models(
+        self, dialogue: Dialogue, before: ModelCall, model: ModelCall, messages: history.Messages
+    ) -> None:
+        """The history grew by more than one model call, so it may hold some whose spans never came."""
+        if not history.has_several_exchanges(messages, before.history_length):
+            return
+        exchanges = history.exchanges_since(before.step, messages)
+        requests = (history.requests(output) for output, _ in exchanges[1:])
+        lost = [bool(own) and all(map(dialogue.matcher.is_new, own)) for own in requests]
+        if not any(lost):
+            return
+        ran = dialogue.unrequested_after(before)
+        for (output, news), is_lost in zip(exchanges, (False, *lost), strict=True):
+            if is_lost:
+                self._add_output_late(dialogue, ModelCall(model.step, model.agent, model.number, output), output, ran)
+                self.lost_models, model.number = self.lost_models + 1, model.number + 1
+            dialogue.matcher.match_replies(history.replies(news))
+
+    def _add_output_late(
+        self, dialogue: Dialogue, model: ModelCall, output: Sequence[Item], ran: list[PartialCall]
+    ) -> None:
+        """The calls that `ran` are listed already. Each takes its request from this output, and is not added again."""
+        start, matcher = len(self.lines), dialogue.matcher
+        self._add_output(dialogue, model, output)
+        listed: dict[PartialCall, PartialCall] = {}  # By the copy that was just added.
+        for call in ran:
+            if call.request is None and call.ran and (copy := matcher.match_span(call.ran, call.tool)):
+                listed[copy] = call
+        if listed:
+            for copy, call in listed.items():
+                call.request, call.step = copy.request, copy.step
+            matcher.add_requested([listed.get(call, call) for call in matcher.latest])
+            added = self.lines[start:]
+            self.lines[start:] = [line for line in added if isinstance(line, Message) or line not in listed]
+
+    def _add_output(self, dialogue: Dialogue, model: ModelCall, output: Sequence[Item]) -> None:
+        calls: list[PartialCall] = []
+        replies: list[Reply] = []
+        words: list[str] = []  # Since the last reply.
+        for item in output:
+            if isinstance(item, Reply):  # The provider ran the tool, or this is a whole agent's output.
+                replies.append(item)
+                words = []
+            elif isinstance(item, Text) and item.role == "summary":
+                self._add_message("task", item.text, model.agent)
+            elif isinstance(item, Text):
+                self._add_message("agent", item.text, model.agent)
+                words.append(item.text)
+            elif item.tool in model.step.answer_tools:
+                words = [final_answer(item)]
+                self._add_message("agent", words[0], model.agent)
+                dialogue.answer = words[0]  # Even beside other calls.
+            else:
+                calls.append(self._add_request(dialogue, model, item))
+        if calls:
+            model.made_requests = True
+            dialogue.matcher.add_requested(calls)
+            dialogue.matcher.match_replies(replies)
+        if words and len(replies) >= len(calls):
+            dialogue.answer = "\n".join(words)
+            dialogue.answers.append(dialogue.answer)
+
+    def _add_request(self, dialogue: Dialogue, model: ModelCall, request: Request) -> PartialCall:
+        if call := dialogue.matcher.awaiting_approval(request):
+            call.approval = "approved"
+        else:
+            self.lines.append(call := PartialCall(request.tool, request, model.agent, model.number, dialogue.parent))
+        return call
+
+    def _add_tool_span(self, node: Node, dialogue: Dialogue) -> Dialogue | None:
+        step, tool = node.step, node.step.name or "unnamed"
+        if tool in step.answer_tools:
+            if step.result is not None and (answer := text(step.result)) not in dialogue.answers[-1:]:
+                dialogue.answer = answer  # Called from code that the model wrote, so no request shows it.
+                self._add_message("agent", answer, node.agent)
+            return None
+        call = dialogue.matcher.match_span(step, tool)
+        if call is None:
+            number = dialogue.last.number if dialogue.last else None
+            self.lines.append(call := PartialCall(tool, None, node.agent, number, dialogue.parent, step))
+            dialogue.matcher.add_unrequested(call)
+        if is_paused(step):
+            call.needs_approval = approvals.tool_awaits_approval(step)
+            dialogue.matcher.pause(call)
+        return Dialogue(call) if node.has_children else None
+
+    def _add_handoff(self, node: Node, dialogue: Dialogue) -> None:
+        step = node.step
+        target = step.agent or "another agent"
+        if step.name and (call := dialogue.matcher.match_span(step, step.name)):
+            call.handoff = target
+        elif not dialogue.mark_handoff(target):
+            open_calls = dialogue.matcher.open_calls()
+            if len(open_calls) == 1 and not step.name:  # The handoff's tool was given a name of its own.
+                open_calls[0].handoff = target
+            else:
+                self._add_message("handoff", target, node.agent)
+
+    def _explain_last_requests(self, open_calls: list[PartialCall]) -> None:
+        """The last requests were never run: the run may be waiting for a person, or one of them may be its answer."""
+        top = self.own[0].step
+        if paused := next((node.step for node in reversed(self.own) if is_paused(node.step)), None):
+            self.main.pause(paused)
+        elif stated := structured_answer(next((node.step.outputs for node in self.own if node.step.outputs), None)):
+            for call in open_calls:
+                if call.request and (args := mapping(call.request.args)) and args.items() <= stated.items():
+                    self.main.answer = text(args)
+                    self.lines[self.lines.index(call)] = Message(kind="agent", text=text(args), agent=call.agent)
+                    return
+        elif approvals.pauses_unmarked(top) and open_calls[-1].request in history.closing_words(top):
+            self.main.pause(top)
 
 
-def _call(draft: Draft, parent: int | None, others_traced: bool, reading: Reading, start_ns: int) -> Call:
-    request, ran, reply = draft.request, draft.ran, draft.reply
-    args, malformed = (request.args, request.malformed) if request else (None, None)
-    # A span's bare value has lost its name, and its broken JSON is not the model's.
-    if ran and isinstance(ran.args, dict) and _knows_arguments_better(ran, draft.schema, args, malformed):
-        args, malformed = ran.args, None
-    result = ran.result if ran else None
-    if reply and reply.value is not None and (result is None or is_cut(result)):
-        result = reply.value
-
-    problem = failure(ran.span) if ran else None
-    approval, requested_args = _approval(draft), None
-    if approval == "edited" and (used := _used_arguments(draft)) != args:
-        args, malformed, requested_args = used, None, args
-    status: Status
-    if approval == "rejected" or (approval is None and _is_waiting(draft)):
-        status = "interrupted"
-    elif (
-        problem
-        or (ran and (ran.failed or ran.inner_failed))
-        or (reply and reply.failed)
-        or reading.reports_failure(result)
-    ):
-        status = "error"
-    elif (ran and ran.outcome_known) or (
-        reply and (reply.failed is False or (result is not None and not others_traced))
-    ):
-        status = "ok"
-    else:
-        # Where other calls have spans, one without was probably refused; the reply is only prose about that.
-        status = "unknown"
-    error = None
-    if status == "error":
-        error = (problem and problem.message) or (None if result is None else text(result))
-    return Call(
-        tool=draft.tool,
-        args=args,
-        malformed_args=malformed,
-        result=result,
-        status=status,
-        error=error,
-        needs_approval=draft.needs_approval or approval is not None or bool(request and request.needs_approval),
-        approval=approval,
-        requested_args=requested_args,
-        resumed=draft.resumed,
-        agent=draft.agent,
-        step=draft.step,
-        parent=parent,
-        id=draft.id,
-        span_id=ran.span.span_id if ran else None,
-        offset_seconds=(ran.span.start_ns - start_ns) / 1e9 if ran else None,
-        duration_seconds=max(0, ran.span.end_ns - ran.span.start_ns) / 1e9 if ran else None,
-    )
+def _explain_open_calls(step: Step, dialogue: Dialogue) -> None:
+    """A graph's node with no model or tool span beneath it may have paused the requests before it, or refused them."""
+    if is_paused(step):
+        dialogue.pause(step)
+    elif step.outputs is not None:
+        _, news = history.tail(history.outputs(step))
+        dialogue.matcher.match_replies([reply for reply in history.replies(news) if reply.failed and reply.id])
 
 
-def _is_waiting(draft: Draft) -> bool:
-    if draft.ran:
-        problem = failure(draft.ran.span)
-        return problem.paused if problem else draft.ran.paused and draft.reply is None
-    return draft.reply is None and (draft.paused or bool(draft.request and draft.request.needs_approval))
+def _is_guardrail(node: Node) -> bool:
+    return node.step.kind == "agent" and node.step.agent is not None and node.parent is not None and node.parent.solo
 
 
-def _approval(draft: Draft) -> Approval | None:
-    """What a person decided: as the framework states it, or else as it shows in what became of the call."""
-    request, ran, reply = draft.request, draft.ran, draft.reply
-    if stated := (ran and approvals.on_span(ran)) or draft.approval or (reply and approvals.in_reply(reply)):
-        return stated
-    if not (draft.resumed or draft.needs_approval) or _is_waiting(draft):
-        return None
-    if ran is None or is_paused(ran):
-        return "rejected" if reply and draft.needs_approval else None
-    if request and (request.tool != draft.tool or _differ(request.args, _used_arguments(draft))):
-        return "edited"
-    return "approved" if draft.needs_approval else None
+def _is_called_as_tool(step: Step, dialogue: Dialogue) -> bool:
+    """Whether this is a sub-agent's span, and the model has just asked for a tool of that name."""
+    is_other_agent = step.kind == "agent" and dialogue.last is not None and step.agent != dialogue.last.agent
+    return is_other_agent and dialogue.matcher.awaits_span(step.agent)
 
 
-def _used_arguments(draft: Draft) -> Json:
-    """Those in the call's span. Some spans have a lone argument without its name."""
-    used, names = draft.ran and draft.ran.args, mapping(draft.request and draft.request.args).keys()
-    if used is None or isinstance(used, dict):
-        return used
-    return dict.fromkeys(names, used) if len(names) == 1 else None
+def _annotate(nodes: list[Node]) -> None:
+    """Fills in what lies beneath each node, from the leaves up, and then its agent, from the top down."""
+    for node in reversed(nodes):
+        if parent := node.parent:
+            parent.has_children = True
+            parent.has_activity = parent.has_activity or node.has_activity or node.step.kind in ACTIVE
+            parent.last_model = parent.last_model or (node.step if node.step.kind == "model" else node.last_model)
+    for node in nodes:
+        agent, parent = _agent_of(node), node.parent
+        node.agent = agent and agent[:LONGEST_NAME]
+        node.solo = node.step.solo or (parent is not None and parent.solo and node.step.kind != "tool")
 
 
-def _differ(requested: Json, used: Json) -> bool:
-    """Frameworks add defaults and convert types, neither of which is a person's edit."""
-    if not isinstance(requested, dict) or not isinstance(used, dict):
-        return False
-    return any(used.get(key) != value and text(used.get(key)) != text(value) for key, value in requested.items())
+def _agent_of(node: Node) -> str | None:
+    step, parent = node.step, node.parent
+    if parent and parent.step.kind == "tool" and step.kind not in ACTIVE:  # A sub-agent, named or not.
+        return step.agent or step.name or parent.step.name
+    return (step.agent if step.kind != "handoff" else None) or (parent.agent if parent else None)
 
 
-def _knows_arguments_better(ran: Step, schema: Json, args: Json, malformed: str | None) -> bool:
-    """Model spans lose streamed arguments, cut them or encode them twice. A tool that ran well had them whole."""
-    if args is None and malformed is None:
-        return True
-    if args == {} and schema and ran.args.keys().isdisjoint(mapping(schema.get("properties"))):
-        return False  # The model gave none, and the framework added its own.
-    damaged = not args or not isinstance(args, dict)
-    return damaged and bool(ran.args) and not (ran.failed or ran.inner_failed or failure(ran.span))
-
-
-def final_answer(request: Request) -> str:
-    """The words in a call to an answer pseudo-tool."""
-    args = request.args
-    wrapped = request.tool == "final_answer" and isinstance(args, dict) and args.keys() == {"answer"}
-    return request.malformed or ("" if args is None else text(args["answer"] if wrapped else args))
-
-
-def retell(items: Iterable[Item], agent: str | None = None, answer_tools: Sequence[str] = ()) -> list[Line]:
-    """A history as lines. A model step is whatever the assistant says and asks for before anyone else speaks."""
-    lines: list[Line] = []
-    pairing, step, speaking = Pairing(), -1, False
-    asked: list[Draft] = []
-    replies: list[Reply] = []
-    for item in (*items, Text("assistant", "")):
-        if isinstance(item, Reply):
-            replies.append(item)
-            speaking = False
-            continue
-        if isinstance(item, Text) and item.role != "assistant":
-            speaking = False
-            if item.role != "system":
-                lines.append(Message(kind="user" if item.role == "user" else "task", text=item.text))
-            continue
-        if not speaking:
-            if asked:
-                pairing.asked(asked)
-            pairing.answered(replies)
-            step, speaking, asked, replies = step + 1, True, [], []
-        if isinstance(item, Request) and item.tool not in answer_tools:
-            if not (draft := pairing.awaiting_approval(item)):
-                lines.append(draft := Draft(item.tool, item, agent, step, None))
-            asked.append(draft)
-        elif words := final_answer(item) if isinstance(item, Request) else item.text:
-            lines.append(Message(kind="agent", text=words, agent=agent))
-    return lines
-
-
-def transcript(
-    items: Iterable[shapes.Item], reading: Reading, agent: str | None = None
-) -> tuple[tuple[Message, ...], tuple[Call, ...]]:
-    """What the messages of a whole conversation hold, as a timeline and its calls."""
-    return finish(retell(items, agent), reading)
+def _graph_steps(nodes: list[Node]) -> tuple[int, int] | None:
+    """The first and last step numbers of the outermost graph. A graph inside it has numbers of its own."""
+    own = (node.step for node in nodes if node.parent is nodes[0] and node.step.kind == "chain")
+    numbers = [step.graph_step for step in own if step.graph_step is not None]
+    return (min(numbers), max(numbers)) if numbers else None

@@ -14,13 +14,13 @@ from monitor.dialects import Reading
 from monitor.otlp import parcels
 from monitor.otlp.compaction import Compactor
 from monitor.rebuild import Run, loops, rebuild
-from monitor.rebuild.closing import Closing, Reach, Record, close, close_loop
+from monitor.rebuild.closing import Closing, Reach, close, close_loop
 from monitor.rebuild.gaps import is_lone
 from monitor.rebuild.runs import is_agent_span, period
 from monitor.rebuild.trace_state import TraceState
-from monitor.span import Parcel, Span
+from monitor.span import Parcel, Span, SpanOrLog
 from monitor.store import spool
-from monitor.store.memories import Change
+from monitor.store.memories import MemoryUpdate
 from monitor.store.spool import Claim
 from monitor.trajectory import Gap, Trajectory
 
@@ -68,7 +68,7 @@ class Outcome(Struct, gc=False):
     loop: str = ""  # For "move".
     call_key: str | None = None  # If it is a lone tool span.
     notes: dict[str, str] = field(default_factory=dict)  # For other traces of its loop.
-    memories: dict[str, Change] = field(default_factory=dict)  # Of its runs' conversations, by key.
+    memories: dict[str, MemoryUpdate] = field(default_factory=dict)  # Of its runs' conversations, by key.
 
     def put_off(self, action: Literal["recheck", "retry"]) -> None:
         """Stores none of the trace's runs this time. One to be rechecked is still remembered, for its later turns."""
@@ -83,7 +83,7 @@ class Outcome(Struct, gc=False):
 class _Trace(Struct, gc=False):
     claim: Claim
     state: TraceState
-    records: list[Record]
+    records: list[SpanOrLog]
     compactor: Compactor | None
 
     @classmethod
@@ -132,7 +132,7 @@ def _close(trace: _Trace, reading: Reading) -> tuple[Closing, Parcel | None]:
     return closed_to("all"), parcels.compacted(claim.trace_id, [], compactor)
 
 
-def _fits(rest: Parcel, records: list[Record]) -> bool:
+def _fits(rest: Parcel, records: list[SpanOrLog]) -> bool:
     spans = [record for record in records if isinstance(record, Span) and record.start_ns and is_agent_span(record)]
     start_ns, end_ns = period(spans) if spans else (0, 0)
     return (

@@ -75,7 +75,9 @@ class Batch:
                     outcome.late_tops[run_id] = redact(check(top, None), None)
                 except Exception as error:
                     outcome.late_tops[run_id] = replace(stand_in(outcome.claim, run_id, error), agent="")
-        changes = {key: memories.Change(stored_memories[key], memories.encode(turns)) for key, turns in known.items()}
+        changes = {
+            key: memories.MemoryUpdate(stored_memories[key], memories.encode(turns)) for key, turns in known.items()
+        }
         for entry in self._entries:
             if entry.key in changes:
                 entry.outcome.memories[entry.key] = changes[entry.key]

@@ -1,6 +1,6 @@
 """Conversations' memories in Redis: one field of a hash each, with a sorted set that orders them by last use.
 
-A memory that expires, or that the cap pushes out, leaves a trace for a while: the number of the user's messages.
+A memory that expires, or that the cap pushes out, leaves the count of the user's messages behind for a while.
 Without it, a later turn with a trimmed history would pass for the start of a conversation.
 """
 
@@ -53,7 +53,7 @@ return 1
 """
 
 
-class Change(msgspec.Struct, frozen=True, gc=False):
+class MemoryUpdate(msgspec.Struct, frozen=True, gc=False):
     """One conversation's stored memory, as it was read and as it is to be."""
 
     before: bytes
@@ -89,7 +89,7 @@ class Memories:
         values = await self._database.redis.hmget(self._memories, keys) if keys else []
         return {key: value or b"" for key, value in zip(keys, values, strict=True)}
 
-    def write(self, step: Transaction, changes: Mapping[str, Change], now: float) -> None:
+    def write(self, step: Transaction, changes: Mapping[str, MemoryUpdate], now: float) -> None:
         """A memory that has changed since it was read breaks the step, with its key as the tag."""
         if not (changes := {key: change for key, change in changes.items() if change.after}):
             return

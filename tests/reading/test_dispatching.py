@@ -40,7 +40,7 @@ def run_file(tmp_path, inner_tools, **more):
     return path
 
 
-@pytest.mark.parametrize("spans", [(), ("outer",), ("outer", "inner")])
+@pytest.mark.parametrize("spans", [(), ("outer",), ("inner",), ("outer", "inner")])
 def test_a_dispatched_call_is_one_call_of_the_inner_tool_whichever_has_a_span(spans):
     run = dispatching(REFUND, spans=spans)
 

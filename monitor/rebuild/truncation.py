@@ -1,4 +1,4 @@
-"""Finds the values that an SDK's length limit has cut, which it does without a mark."""
+"""Finds the values that an SDK has cut to its length limit. SDKs do not mark them."""
 
 from collections.abc import Callable, Sequence
 
