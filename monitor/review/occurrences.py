@@ -151,6 +151,13 @@ def first(connection: Connection, members: Sequence[str], *conditions: ColumnEle
     return min(filter(None, rows), key=lambda row: row.at, default=None)
 
 
+def own_check(connection: Connection, problem: str) -> Cause | None:
+    """The check or rule that a problem is named after, if any, whatever the filters and decisions."""
+    found = select(_fault.agent, _fault.check).where(_fault.problem == problem, _fault.check.is_not(None))
+    row = connection.execute(found.limit(1)).first()
+    return Cause(agent=row.agent, check=row.check) if row else None
+
+
 def comebacks(connection: Connection, known: Problems, keys: Sequence[str]) -> dict[str, str | None]:
     """Those of these problems that were resolved and have come back, each with the version in which it did.
 

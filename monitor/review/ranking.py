@@ -127,7 +127,16 @@ class Ranking:
             key: tuple(dict.fromkeys(cause for member in self._known.members(key) for cause in stored.get(member, ())))
             for key in (*self._hits, *self._waiting)
         }
-        return {key: causes for key, causes in joined.items() if causes}  # Or else its run was dropped meanwhile.
+        # A problem has no cause if its run was dropped meanwhile.
+        return {key: self._with_own_check(key, causes) for key, causes in joined.items() if causes}
+
+    def _with_own_check(self, key: str, causes: Sequence[Cause]) -> Sequence[Cause]:
+        """A filter may leave only the verdicts that joined a check's problem. It is still that check's problem."""
+        problem = self._known.by_id.get(key)
+        if (problem and problem.named_by_judge) or any(cause.problem == key for cause in causes):
+            return causes
+        own = occurrences.own_check(self._connection, key)
+        return [*causes, own] if own else causes
 
     def _rank(self, key: str) -> tuple[float, int, str]:
         share = self._share(key, self._traffic)

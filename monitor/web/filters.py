@@ -5,10 +5,12 @@ import re
 from datetime import UTC, datetime
 from typing import Annotated, Literal
 
+import sqlalchemy
 from msgspec import Meta, structs
+from sqlalchemy import ColumnElement, and_, or_
 
 from monitor.errors import InputError
-from monitor.history import CLEAN, FLAGGED, LABELLED, UNLABELLED, Selection, facet
+from monitor.history import CLEAN, FLAGGED, LABELLED, UNLABELLED, Selection, facet, queries, spellings, tables
 from monitor.history.facets import split
 from monitor.judge.live.problems import ProblemStore
 from monitor.store.lookup import LOOKUPS
@@ -20,6 +22,7 @@ _AGO = re.compile(r"(\d{1,6})([smhdw])")
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _CURSOR = re.compile(r"([0-9]{1,16})(-.*)?")
 _NAMES = ("agent", "version", "environment", "tool", "check", "undecided", "criterion", "gap", "decision", "feedback")
+_fault = tables.faults.c
 
 
 class Filter(Record, kw_only=True):
@@ -84,7 +87,39 @@ async def select(site: Site, query: Filter) -> Selection:
         if query.q and query.q.strip():
             words = tuple(forms("text", _searchable(query.q)))
     now = await site.database.now() if query.since or query.until else math.nan
-    return Selection(tuple(facets), parse_time("since", query.since, now), parse_time("until", query.until, now), words)
+    since, until = parse_time("since", query.since, now), parse_time("until", query.until, now)
+    selection = Selection(tuple(facets), since, until, words)
+    if query.cause and (query.tool or query.check or query.criterion):
+        return await _waiting_with(site, await faults_in_group(site, query.cause, query, selection), selection)
+    return selection
+
+
+async def fault_conditions(site: Site, query: Filter, selection: Selection) -> list[ColumnElement[bool]]:
+    """The filters that choose among a run's faults: `check`, `criterion`, and `tool` for a fault that has a tool."""
+    given = {name: value.replace("\0", "\ufffd") for name, value in query.given().items()}  # As history stores it.
+    conditions: list[ColumnElement[bool]] = [
+        _fault[name].in_({given[name], given[name].strip()}) for name in ("check", "criterion") if name in given
+    ]
+    if query.tool:  # A link from an alert may hold a clipped name. Any selected run has the whole one.
+        newest, _ = await site.history.page(selection, limit=1)
+        called = {call.tool for stored in newest for call in stored.record.calls if query.tool in spellings(call.tool)}
+        names = {name.replace("\0", "\ufffd") for name in (query.tool, query.tool.strip(), *called)}
+        conditions.append(or_(_fault.tool.is_(None), _fault.tool.in_(names)))
+    return conditions
+
+
+async def faults_in_group(site: Site, id: str, query: Filter, selection: Selection) -> ColumnElement[bool]:
+    """The faults of the cause with this id, or those of the problem with this id that the filters choose."""
+    of_problem = _fault.problem.in_(await members(site, id))
+    return or_(_fault.cause == id, and_(of_problem, *await fault_conditions(site, query, selection)))
+
+
+async def _waiting_with(site: Site, wanted: ColumnElement[bool], selection: Selection) -> Selection:
+    """Narrows a selection to the runs that wait under the cause of a wanted fault."""
+    waits = wanted, _fault.decision.is_(None), *queries.in_range(_fault.at, selection)
+    distinct = sqlalchemy.select(_fault.cause).where(*waits).distinct()
+    causes = await site.history.query(lambda connection: connection.scalars(distinct).all())
+    return selection.within(tuple(facet("cause", cause) for cause in causes or [""]))  # No run has the cause "".
 
 
 async def members(site: Site, id: str, parameter: str = "cause") -> list[str]:

@@ -7,7 +7,7 @@ from starlette.responses import RedirectResponse, Response
 from monitor import faults
 from monitor.history import WAITING
 from monitor.review import paths
-from monitor.trajectory import Record, timestamp
+from monitor.trajectory import Record, Trajectory, timestamp
 from monitor.web.api import judging, review, runs
 from monitor.web.filter_form import suggest_names, without_overflow
 from monitor.web.filters import Filter, fix_times, select
@@ -95,6 +95,7 @@ async def run_page(site: Site, request: Request, id: str, query: Trail) -> Respo
         run=run,
         reviews=stored.reviews(),
         waiting=[cause.id for cause in faults.waiting(run)],
+        problems=_standing_problems(run),
         reach=await site.decisions.reach([each.at for each in run.decisions.values()]),
         labels=(await judging.list_labels(site, id)).labels,
         accepted=next((path for path in await site.paths.of_task(run.task) if path.trajectory_id == id), None),
@@ -122,3 +123,9 @@ async def next_run(site: Site, id: str, query: Trail) -> Response:
     if not following and not query.parameters:  # The run may have been opened from anywhere in the queue.
         following = [run_id for run_id in await site.history.ids(selection, limit=2) if run_id != id]
     return RedirectResponse(url(f"/trajectories/{following[0]}", query.parameters) if following else query.origin, 303)
+
+
+def _standing_problems(run: Trajectory) -> dict[faults.Cause, str]:
+    """A dismissed fault no longer counts towards its problem, which may then have no page."""
+    dismissed = {cause for cause, review in run.decisions.items() if review.decision == "dismissed"}
+    return {cause: problem for cause, problem in faults.problems_of(run).items() if cause.id not in dismissed}

@@ -11,7 +11,7 @@ from monitor.settings import Settings
 from monitor.store.runs import Runs
 from monitor.trajectory import Finding, Judging, Verdict
 from tests.support.judging import Meter
-from tests.support.web import listed, make_run, store, text_of
+from tests.support.web import judge_in_sample, listed, make_run, store, text_of
 
 LATE, TWICE, LOOPS = "Refunds too late", "Refunds twice", "Repeats a call that gives nothing new"
 
@@ -127,6 +127,41 @@ async def test_deciding_a_problem_leaves_its_criterions_other_problem_and_dismis
     assert await shares(web) == {LATE: 0.5, TWICE: 0.25}
     assert await listed(web, f"cause={twice}") == [runs[2].id] == await listed(web, "state=waiting")
     assert "Confirmed runs" in await text_of(web, f"/queue/{late}")
+
+
+async def test_a_problem_filtered_by_tool_lists_and_decides_only_that_tools_faults(web, database):
+    on_both = tuple(Finding(check="repeated_call", call=call, severity="flag", message="Again.") for call in (0, 1))
+    both = await runs_of(database, 2, "a", "b", findings=on_both, flagged=True)
+    await runs_of(database, 3, "b", "a", flags=["repeated_call"])
+    await runs_of(database, 1, "b", "c", flags=["repeated_call"])
+    loops = (await problems(web))[LOOPS]["id"]
+
+    assert "Dismiss all 2" in await text_of(web, f"/queue/{loops}?tool=a")
+    assert set(await listed(web, f"cause={loops}&tool=a")) == {run.id for run in both}
+    assert await listed(web, f"cause={loops}&tool=c") == []
+    decided = await web.post(f"/api/v1/queue/{loops}/resolve?tool=a", json={"decision": "dismissed"})
+    assert decided.json()["message"] == "Dismissed this fault in 2 runs. Another fault still waits in 2 of them."
+    assert [(each["waiting"], each["tools"]) for each in (await problems(web)).values()] == [(6, ["b"])]
+
+
+async def test_a_checks_problem_keeps_its_title_when_a_filter_leaves_only_the_verdicts_that_joined_it(web, database):
+    [run] = await runs_of(database, 1, flags=["repeated_call"])
+    joined = (await problems(web))[LOOPS]["id"]
+    verdict = Verdict(rubric="refunds", criterion="on-task", verdict="fail", reason="It loops.", problem=joined)
+    await judge_in_sample(database, [run], [verdict])
+
+    found = await problems(web, "criterion=on-task")
+    assert {title: each["source"] for title, each in found.items()} == {LOOPS: "check"}
+
+
+async def test_a_faults_line_links_to_its_problem_until_it_is_dismissed(web, database):
+    [run] = await runs_of(database, 1)
+    await judge(database, [run], LATE)
+    link = f'href="/queue/{(await problems(web))[LATE]["id"]}"'
+
+    assert link in (await web.get(f"/trajectories/{run.id}")).text
+    await web.post(f"/api/v1/trajectories/{run.id}/reviews", json={"decision": "dismissed"})
+    assert link not in (await web.get(f"/trajectories/{run.id}")).text
 
 
 async def test_a_merge_counts_a_run_once_and_can_be_undone(web, database):

@@ -5,12 +5,11 @@ from typing import Annotated, Literal
 from msgspec import Meta, structs
 
 from monitor.errors import Conflict, InputError
-from monitor.history import tables
 from monitor.review.decisions import GroupResult
 from monitor.trajectory import Decision, Record, Review, timestamp
 from monitor.web.api.authors import Authored, Note
 from monitor.web.api.runs import Count
-from monitor.web.filters import Filter, members, parse_time, select
+from monitor.web.filters import Filter, faults_in_group, parse_time, select
 from monitor.web.routing import Router
 from monitor.web.site import Site, no_such_run
 from monitor.web.words import counted
@@ -79,13 +78,13 @@ async def list_reviews(site: Site, id: str) -> Reviews:
 async def resolve_group(site: Site, who: str, cause: str, query: Filter, body: Resolution) -> Resolved:
     """Decide this fault in every run that waits with it and passes the filters
 
-    `cause` may also be a problem's id. Faults that were flagged after `seen`, or else after `until`, go on waiting.
-    So do the runs' other faults.
+    `cause` may also be a problem's id. Then `tool`, `check` and `criterion` also choose among that problem's faults.
+    Faults that were flagged after `seen`, or else after `until`, go on waiting. So do the runs' other faults.
     """
-    group = (tables.faults.c.cause == cause) | tables.faults.c.problem.in_(await members(site, cause))
     review, now = await _review(site, body.decision, body.note, body.author(who)), await site.database.now()
     # The runs that a colleague has just decided no longer wait, but must be found to be reported.
     selection = await select(site, structs.replace(query, state=None) if query.state == "waiting" else query)
+    group = await faults_in_group(site, cause, query, selection)
     seen = parse_time("seen", body.seen, now) or selection.until or now
     result = await site.decisions.decide_group(group, selection, review, min(seen, now))
     if body.seen and not result.decided:

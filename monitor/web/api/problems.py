@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement, Connection, or_
 from starlette.exceptions import HTTPException
 
 from monitor.errors import InputError
-from monitor.history import Selection, spellings, tables
+from monitor.history import Selection, tables
 from monitor.judge.grouping import LONGEST_TITLE
 from monitor.judge.live import suggestions
 from monitor.judge.live.problems import Problem, ProblemStore, Status
@@ -19,7 +19,7 @@ from monitor.review.triage import Triage
 from monitor.trajectory import Record
 from monitor.web.api.authors import Authored
 from monitor.web.api.runs import Count
-from monitor.web.filters import Filter, members, select
+from monitor.web.filters import Filter, fault_conditions, members, select
 from monitor.web.routing import Router
 from monitor.web.site import Site
 
@@ -141,18 +141,11 @@ async def _for_the_judge(site: Site, id: str) -> ProblemSummary:
 
 
 async def _wanted(site: Site, query: Filter, selection: Selection) -> list[ColumnElement[bool]]:
-    given = {name: value.replace("\0", "\ufffd") for name, value in query.given().items()}  # As history stores it.
-    wanted = [_fault[name].in_({given[name], given[name].strip()}) for name in ("check", "criterion") if name in given]
-    conditions = list[ColumnElement[bool]](wanted)
+    conditions = await fault_conditions(site, query, selection)
     if query.problem:
         conditions.append(_fault.problem.in_(await members(site, query.problem, "problem")))
     if query.cause:
         conditions.append(or_(_fault.cause == query.cause, _fault.problem.in_(await members(site, query.cause))))
-    if query.tool:  # A link from an alert may hold a clipped name. Any selected run has the whole one.
-        newest, _ = await site.history.page(selection, limit=1)
-        called = {call.tool for stored in newest for call in stored.record.calls if query.tool in spellings(call.tool)}
-        names = {name.replace("\0", "\ufffd") for name in (query.tool, query.tool.strip(), *called)}
-        conditions.append(or_(_fault.tool.is_(None), _fault.tool.in_(names)))
     return conditions
 
 
