@@ -1,9 +1,8 @@
 """Merges the spans that record one model or tool call: nested wrappers, MCP's transport, two instrumentations."""
 
 from monitor.dialects import Reading, Step
-from monitor.dialects.shapes import Item, Text
 from monitor.dialects.step import failure
-from monitor.rebuild import history
+from monitor.rebuild.model_calls import MOST_SKEW_NS, agree, has_same_output, is_same_call
 from monitor.rebuild.runs import MOST_AT_ONCE, Node
 
 SLACK_NS = 2_000_000  # Two instrumentations do not read the clock at the same instant.
@@ -38,11 +37,7 @@ def _is_inner_copy(outer: Step, inner: Step, reading: Reading) -> bool:
         return outer.call_id == inner.call_id
     if inner.transport:  # Clients may put the server's name before the tool's.
         return (outer.name or "").endswith(inner.name or "")
-    return outer.name == inner.name and (outer.span.scope != inner.span.scope or _agree(outer.args, inner.args))
-
-
-def _agree(one: object, other: object) -> bool:
-    return one is None or other is None or one == other
+    return outer.name == inner.name and (outer.span.scope != inner.span.scope or agree(outer.args, inner.args))
 
 
 def _merge(step: Step, other: Step) -> None:
@@ -54,22 +49,25 @@ def _merge(step: Step, other: Step) -> None:
 
 
 def _without_duplicates(nodes: list[Node]) -> list[Node]:
-    """Drops a step that another instrumentation recorded at the same time, elsewhere in the tree."""
-    running: list[tuple[Node, set[str]]] = []
+    """Drops a step that another instrumentation also recorded, elsewhere in the tree."""
+    recent: list[tuple[Node, set[str]]] = []
     originals: dict[Node, Node] = {}
     for node in sorted(nodes, key=lambda node: node.step.span.start_ns):
         step = node.step
         if step.kind not in ("model", "tool"):
             continue
-        running = [entry for entry in running[-MOST_AT_ONCE:] if entry[0].step.span.end_ns >= step.span.start_ns]
-        for earlier, scopes in running:
-            if step.span.scope not in scopes and earlier is not node.parent and are_duplicates(earlier.step, step):
+        since = step.span.start_ns - MOST_SKEW_NS
+        recent = [entry for entry in recent[-MOST_AT_ONCE:] if entry[0].step.span.end_ns >= since]
+        for earlier, scopes in recent:
+            if step.span.scope in scopes or earlier is node.parent:
+                continue
+            if are_duplicates(earlier.step, step) or is_same_call(earlier.step, step):
                 scopes.add(step.span.scope)
                 _merge(earlier.step, step)
                 originals[node] = earlier
                 break
         else:
-            running.append((node, {step.span.scope}))
+            recent.append((node, {step.span.scope}))
     # A node must come after its parent. So a duplicate's children move to the original only if that came first.
     placed: set[Node] = set()
     for node in nodes:
@@ -85,23 +83,8 @@ def are_duplicates(outer: Step, inner: Step) -> bool:
         return False
     within = inner.span.end_ns <= outer.span.end_ns + SLACK_NS
     if outer.kind == "tool":
-        same = outer.name == inner.name and _agree(outer.call_id, inner.call_id)
-        return within and same and _agree(outer.args, inner.args)
+        same = outer.name == inner.name and agree(outer.call_id, inner.call_id)
+        return within and same and agree(outer.args, inner.args)
     if outer.outputs is None or inner.outputs is None:
         return within
-    return _same_output(history.items(history.outputs(outer)), history.items(history.outputs(inner)))
-
-
-def _same_output(one: list[Item], other: list[Item]) -> bool:
-    """The same calls, or else the same words. One may leave out ids, arguments, or the words beside calls."""
-    calls, other_calls = (history.requests(said) for said in (one, other))
-    if not calls and not other_calls:
-        return _words(one) == _words(other)
-    return len(calls) == len(other_calls) and all(
-        call.tool == copy.tool and _agree(call.id, copy.id) and _agree(call.args or None, copy.args or None)
-        for call, copy in zip(calls, other_calls, strict=True)
-    )
-
-
-def _words(said: list[Item]) -> str:
-    return "".join("".join(item.text.split()) for item in said if isinstance(item, Text))
+    return has_same_output(outer, inner)

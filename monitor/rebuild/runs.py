@@ -9,6 +9,7 @@ from msgspec import Struct, field
 from monitor import dialects
 from monitor.dialects import Reading, Step
 from monitor.dialects.unknown import PossibleCall, possible_calls
+from monitor.rebuild.model_calls import MOST_SKEW_NS, is_same_call
 from monitor.rebuild.truncation import mark_cut_values
 from monitor.span import Span
 
@@ -179,6 +180,25 @@ def _adopt(runs: list[Run], pieces: list[Run], by_id: dict[str, Span]) -> list[R
                 root = _root(span, by_id)
                 piece.orphans = int(_lost_parent(root, by_id) and root is not _root(run.spans[0], by_id))
                 piece.nodes[0].parent = node
+                absorb(run, piece)
+                break
+        else:
+            loose.append(piece)
+    return _adopt_duplicates(runs, loose) if loose else loose
+
+
+def _adopt_duplicates(runs: list[Run], pieces: list[Run]) -> list[Run]:
+    """Gives a run each model span that repeats one of its own, but by its clock lies outside. Returns the others."""
+    models = [(node, run) for run in runs for node in run.nodes if node.step.kind == "model"]
+    models.sort(key=lambda model: model[0].step.span.start_ns)
+    starts = [node.step.span.start_ns for node, _ in models]
+    loose = []
+    for piece in pieces:
+        head = piece.nodes[0]
+        latest = bisect_right(starts, head.step.span.end_ns + MOST_SKEW_NS)
+        for node, run in reversed(models[max(0, latest - MOST_AT_ONCE) : latest]):
+            if is_same_call(node.step, head.step) and service(node) == service(head):
+                head.parent = node.parent
                 absorb(run, piece)
                 break
         else:

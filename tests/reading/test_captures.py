@@ -24,9 +24,11 @@ def captures(shared):
     return recordings.captures(shared)
 
 
-@pytest.fixture(scope="module", params=["captures", "recordings"])
+@pytest.fixture(scope="module", params=["captures", "cases", "recordings"])
 def traces(request):
-    return request.getfixturevalue("captures") if request.param == "captures" else recordings.recordings()
+    if request.param == "recordings":
+        return recordings.recordings()
+    return getattr(recordings, request.param)(request.getfixturevalue("shared"))
 
 
 def test_every_case_from_a_bug_report_is_read_right(shared):

@@ -74,6 +74,34 @@ def test_two_instrumentations_under_different_parents_record_one_call(outer):
     assert [(call.tool, call.args, call.status) for call in run.calls] == [("f", {"a": 1}, "ok")]
 
 
+@pytest.mark.parametrize("ms", [-5000, -100, 100, 2000])
+@pytest.mark.parametrize("at", range(7))
+def test_two_instrumentations_record_one_call_though_a_clock_is_wrong(at, ms):
+    trace = Trace()
+    main = trace.add("main", at=9000, ms=2000)
+    top = trace.agent(parent=main, at=10_000, ms=200)
+    request = ask("f", "c1", {"a": 1})
+    later = [user("Hi"), assistant(request), reply("c1", "done")]
+    for parent, scope in ((top, trace.scope), (main, "client")):
+        trace.chat(parent, [user("Hi")], request, tools=["f"], at=10_010, ms=50, scope=scope)
+        trace.chat(parent, later, "Done.", tools=["f"], at=10_100, ms=50, scope=scope)
+    trace.tool(top, "f", "c1", {"a": 1}, "done", at=10_070, ms=10)
+    spans = list(trace.spans)
+    spans[at] = moved(spans[at], ms * MS)
+
+    (run,) = rebuild_all(spans, PLAIN)
+    assert summary(run) == ([("f", {"a": 1}, "done", "ok")], ("Hi",), "Done.", ())
+
+
+def test_the_same_call_by_two_clients_counts_twice_if_their_inputs_differ():
+    trace = Trace()
+    top = trace.agent()
+    trace.chat(top, [user("Hi")], ask("f", None, {"a": 1}), at=100, ms=50)
+    trace.chat(top, [user("Hi again")], ask("f", None, {"a": 1}), at=200, ms=50, scope="client")
+
+    assert [call.tool for call in trace.run().calls] == ["f", "f"]
+
+
 def test_overlapping_model_calls_that_ask_for_different_calls_both_count():
     trace = Trace()
     top = trace.agent()

@@ -12,7 +12,7 @@ from monitor.rebuild import rebuild_all
 from monitor.span import Span
 from tests.support.conventions import CONVENTIONS
 from tests.support.hosted import HOSTED
-from tests.support.recordings import captures, recordings, records
+from tests.support.recordings import captures, cases, recordings
 from tests.support.spans import PLAIN, Trace, ask, cut_to, gap_kinds, user
 
 # A part's type: the value of "type" in JSON or a repr, however often it was quoted, or the one key that names a part.
@@ -77,8 +77,7 @@ def test_renaming_a_parts_type_leaves_each_call_read_or_a_gap_that_hides_calls()
 
 
 def test_renaming_a_parts_type_in_a_capture_or_a_case_does_too(shared):
-    inputs = sorted(shared.glob("cases/reading/*/input.json"))
-    check_renaming({path: records([path]) for path in inputs if "resourceSpans" in path.read_text()}, most=100)
+    check_renaming(cases(shared), most=100)
     check_renaming(captures(shared), most=1)
 
 

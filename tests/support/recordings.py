@@ -1,4 +1,4 @@
-"""Traces of real frameworks: this repository's recordings, and the captures in ../shared."""
+"""Traces of real frameworks: this repository's recordings, and the captures and cases in ../shared."""
 
 from functools import cache
 from pathlib import Path
@@ -32,3 +32,9 @@ def captures(shared):
     folders = sorted(path.parent for path in (shared / "captures").glob("*/*/expected.json"))
     assert folders
     return {folder: records(sorted(folder.glob("[0-9]*"))) for folder in folders}
+
+
+@cache
+def cases(shared):
+    inputs = sorted(shared.glob("cases/reading/*/input.json"))
+    return {path.parent: records([path]) for path in inputs if "resourceSpans" in path.read_text()}
