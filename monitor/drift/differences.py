@@ -75,7 +75,8 @@ def _parts(runs: Sequence[Trajectory]) -> dict[tuple[str, str], list[_Text]]:
             parts["tools", "Tools offered"].append(tuple(tools))
             for name, tool in tools.items():
                 parts["tools", f"Definition of {name}"].append(_definition(tool))
-        parts["attributes", "Attributes"].append(tuple(f"{key} = {value}" for key, value in run.attributes.items()))
+        attributes = (f"{key} = {value}" for key, value in run.attributes.items() if value != run.version)
+        parts["attributes", "Attributes"].append(tuple(attributes))
     return dict(parts)
 
 

@@ -23,7 +23,8 @@ UNFAMILIAR = -1  # The kind of a request that resembles none of the others.
 _MOST_KINDS, _RUNS_PER_KIND = 200, 4
 _MOST_WORDS, _MOST_TELLING_WORDS, _MOST_TARGETS, _MOST_FEATURES = 3000, 1000, 64, 1500
 _TELLING = 20  # Chi-squared between a word and a feature. Chance gives that in one pair of 100,000.
-_USUALLY = 0.75
+_USUALLY = 0.75  # A kind of request needs a tool if this share of its runs call it.
+_NEARLY_AS_CLOSE = 0.85  # Of the best cosine.
 _MOST_CACHED = 5000
 _OF_ANY_REQUEST = ("answered\t", "failed\t", "seconds\t")
 
@@ -47,7 +48,7 @@ class Classifier:
         self._bits = dict.fromkeys(kinds.words, 0) | {word: 1 << at for at, word in enumerate(kinds.telling)}
         self._founders = [int.from_bytes(founder) for founder in kinds.founders]
         self._scales = [1 / sqrt(founder.bit_count() or 1) for founder in self._founders]
-        self._known = {founder: kind for kind, founder in enumerate(self._founders)}
+        self._known = {founder: [kind] for kind, founder in enumerate(self._founders)}
         self._sizes = kinds.counts.get(RUN, {})
         self._unfamiliar_is_rare = self._sizes.get(UNFAMILIAR, 0) < 0.1 * kinds.runs
         self._uses: dict[int, dict[str, int]] = defaultdict(dict)
@@ -61,16 +62,18 @@ class Classifier:
         bits = list(map(self._bits.get, checksums(words)))
         return None if 2 * bits.count(None) >= len(bits) else sum(filter(None, bits))
 
-    def kind(self, words: str) -> int:
-        """The nearest kind, by the cosine between the two sets of words."""
+    def nearest(self, words: str) -> list[int]:
+        """The nearest kind, by the cosine between the two sets of words, then any that are nearly as close."""
         if (mask := self.mask(words)) is None:
-            return UNFAMILIAR
+            return [UNFAMILIAR]
         if mask not in self._known:
             if len(self._known) > _MOST_CACHED:
                 self._known.popitem()
             shared = map(int.bit_count, map(mask.__and__, self._founders))
             cosines = list(map(mul, shared, self._scales))
-            self._known[mask] = cosines.index(best) if (best := max(cosines, default=0)) else UNFAMILIAR
+            least = _NEARLY_AS_CLOSE * max(cosines, default=0)
+            close = [kind for kind, cosine in enumerate(cosines) if cosine >= least] if least else []
+            self._known[mask] = sorted(close, key=cosines.__getitem__, reverse=True) or [UNFAMILIAR]
         return self._known[mask]
 
     def classified(self, run: Observation) -> Observation:
@@ -80,23 +83,31 @@ class Classifier:
         """
         if not run.words:
             return run
-        kind = self.kind(run.words)
-        if kind == UNFAMILIAR and self._unfamiliar_is_rare:
+        if self.is_new(nearest := self.nearest(run.words)):
             return structs.replace(run, features=tuple(key for key in run.features if key.startswith(_OF_ANY_REQUEST)))
-        return structs.replace(run, features=(*run.features, *self.features(run, kind)))
+        return structs.replace(run, features=(*run.features, *self.features(run, nearest)))
 
-    def features(self, run: Observation, kind: int, *, in_sample: bool = False) -> list[str]:
+    def is_new(self, nearest: list[int]) -> bool:
+        """Where unfamiliar requests are common, they are a kind like any other."""
+        return nearest[0] == UNFAMILIAR and self._unfamiliar_is_rare
+
+    def features(self, run: Observation, nearest: list[int], *, in_sample: bool = False) -> list[str]:
         """The run's kind, the tools that such a request usually needs, and those of them that it called.
 
+        A request that lies between kinds needs only the tools that all of them need, as the nearest may be wrong.
         A run of the sample is left out of its own kind's counts, or it would seem more predictable than later runs.
         """
+        kind, *rivals = nearest
         features, others = [REQUEST, f"{REQUEST}{kind}"], self._sizes.get(kind, 0) - in_sample
         for tool, uses in self._uses[kind].items() if others >= 2 else ():
-            if uses >= _USUALLY * others:
+            if uses >= _USUALLY * others and all(self._needs(rival, tool) for rival in rivals):
                 used = f"used\t{tool}\t" in run.features
                 if uses - (used and in_sample) >= _USUALLY * others:
                     features += [f"needed\t{tool}\t", f"served\t{tool}\t"][: 1 + used]
         return features
+
+    def _needs(self, kind: int, tool: str) -> bool:
+        return self._uses[kind].get(tool, 0) >= _USUALLY * self._sizes.get(kind, 0)
 
 
 def learn(runs: Sequence[Observation]) -> tuple[RequestKinds, Counts]:
@@ -116,18 +127,18 @@ def learn(runs: Sequence[Observation]) -> tuple[RequestKinds, Counts]:
     ]
     kinds.founders = [founder.to_bytes((founder.bit_length() + 7) // 8) for founder in founders]
 
-    own_kinds = list(map(Classifier(kinds).kind, (run.words for run in runs)))
+    own_kinds = list(map(Classifier(kinds).nearest, (run.words for run in runs)))
     kept = trimmed({feature: having.bit_count() for feature, having in having_feature.items()}, _MOST_FEATURES)
-    for run, kind in zip(runs, own_kinds, strict=True):
+    for run, (kind, *_) in zip(runs, own_kinds, strict=True):
         for feature in run.features:
             if feature in kept:
                 by_kind = kinds.counts.setdefault(feature, {})
                 by_kind[kind] = by_kind.get(kind, 0) + 1
 
     classifier, added = Classifier(kinds), Counter[str]()
-    for run, kind in zip(runs, own_kinds, strict=True):
-        if kind != UNFAMILIAR or not classifier._unfamiliar_is_rare:
-            added.update(classifier.features(run, kind, in_sample=True))
+    for run, nearest in zip(runs, own_kinds, strict=True):
+        if not classifier.is_new(nearest):
+            added.update(classifier.features(run, nearest, in_sample=True))
     return kinds, dict(added)
 
 

@@ -18,6 +18,7 @@ CONFIRMED = THRESHOLD / 2  # The evidence that must be left once requests are al
 _SHORT_WINDOWS = (4, 12)  # In buckets.
 _STRETCH = 1.25  # Some requests are put in the wrong kind, so the kinds explain a little too little.
 _MOST_LEEWAY = 5
+_MISJUDGED_MARGIN = 2.5  # In multiples of the typical error for the other tools.
 _CLEARLY_FEWER = 3  # Evidence that a tool is called less often overall.
 
 
@@ -114,7 +115,7 @@ class Window:
         used = Feature("used", tool).key
         odds = min(1, self._odds_ratio(used))
         if self._leeway > 1:
-            odds /= exp(_DOUBT * self._misjudged(but=used))
+            odds /= exp(_MISJUDGED_MARGIN * self._misjudged(but=used))
         return (
             surprise(*self.share(used), shifted(self.baseline.rate(used), odds), 1)
             > _CLEARLY_FEWER * self.baseline.dispersion
@@ -131,9 +132,6 @@ class Window:
             for own, expected in zip(errors, (1, self._odds_ratio(key)), strict=True):
                 own.append(log(observed / expected) ** 2 - noise)
         return sqrt(max(0, min(map(sum, errors))) / len(tools)) if tools else 0
-
-
-_DOUBT = 2.5
 
 
 class Windows:

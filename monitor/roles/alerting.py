@@ -42,13 +42,19 @@ class Alerting:
     async def show(self, rubrics: Sequence[Rubric]) -> None:
         # Drift's baselines name the agents that have gone silent, whose alerts need an owner too.
         agents = {*LABELS.agents, *(label(baseline.agent) for baseline in drift_metrics.MIRROR.baselines)}
-        owners = [((agent, owner), 1) for agent in agents if (owner := _owner(agent, rubrics))]
+        owners = [(agent, owner) for agent in agents if (owner := _owner(agent, rubrics))]
         recent = await self._database.redis.zrangebyscore(self._key, await self._database.now() - PAGE_SECONDS, "+inf")
-        pages = [(msgspec.json.decode(page, type=list[str]), 1) for page in recent]
-        _GAUGES.families = [
-            family("rule_page", "1 for half an hour after a rule whose severity is page was broken.", _OF_PAGE, pages),
-            family("owner_info", "1 for each agent whose rubric names an owner.", ["agent", "owner"], owners),
-        ]
+        show_gauges([msgspec.json.decode(page, type=list[str]) for page in recent], owners)
+
+
+def show_gauges(pages: Sequence[Sequence[str]], owners: Sequence[Sequence[str]]) -> None:
+    _GAUGES.families = [
+        family(name, about, labels, ((values, 1) for values in series))
+        for name, about, labels, series in (
+            ("rule_page", "1 for half an hour after a rule whose severity is page was broken.", _OF_PAGE, pages),
+            ("owner_info", "1 for each agent whose rubric names an owner.", ["agent", "owner"], owners),
+        )
+    ]
 
 
 def _pages(run: Trajectory, rubrics: Sequence[Rubric]) -> Iterator[tuple[str, ...]]:

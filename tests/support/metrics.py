@@ -6,6 +6,7 @@ import pkgutil
 from prometheus_client import REGISTRY
 
 import monitor.drift.live
+import monitor.feedback.delivery
 import monitor.history.metrics
 import monitor.judge.live
 import monitor.metrics
@@ -14,6 +15,7 @@ import monitor.runtime
 from monitor.judge.live import metrics as judge
 from monitor.judge.live.calibration import Report
 from monitor.review import reopened
+from monitor.roles import alerting
 
 
 def metric_families():
@@ -23,6 +25,7 @@ def metric_families():
             importlib.import_module(f"{package.__name__}.{module.name}")
     # These gauges exist once they have been shown, even with nothing in them.
     reopened.show(())
+    alerting.show_gauges((), ())
     judge.show_judges((), "", scripted=False)
     judge.show_calibration(Report(agreements=(), pass_rates=(), reviewers=()))
     return {
