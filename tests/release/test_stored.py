@@ -15,7 +15,7 @@ from tests.support.processes import RedisServer, Serve, eventually, toolwatch
 from tests.support.provider import Provider
 
 
-@pytest.fixture(params=range(1, FORMAT))
+@pytest.fixture(params=range(1, FORMAT + 1))
 def data(request):
     return json.loads(gzip.decompress((stored.FOLDER / f"format-{request.param}.json.gz").read_bytes()))
 
