@@ -3,6 +3,7 @@
 import glob
 import io
 import re
+import sys
 import textwrap
 from collections.abc import Iterator, Sequence
 
@@ -15,7 +16,8 @@ from monitor.drafting.trial import Tally
 from monitor.rubric import Criterion, Rubric, Rule
 from monitor.trajectory import Json, Record
 
-_WIDTH = 72  # Fits the editor on the draft page.
+_WIDTH = 68  # Fits the editor on the draft page.
+_LINE = re.compile(rf".{{1,{_WIDTH - 6}}}(?: |$)|\S+ ")  # Of a long value, which is indented by six.
 
 
 class Draft(Record):
@@ -48,8 +50,8 @@ def with_distinct_names(drafts: Sequence[Draft]) -> list[Draft]:
 
 
 def to_yaml(agent: str, drafts: Sequence[Draft], remarks: Sequence[str] = ()) -> str:
-    """A rubric that loads as it is. Each draft stands under a comment, and the remarks at the top."""
-    head = {"name": f"{as_name(agent)[:58]}-draft", "applies_to": {"agent": _styled(exact(agent))}}
+    """A rubric that loads as it is. It takes its name from its file, so several drafts can share a folder."""
+    head = {"applies_to": {"agent": _styled(exact(agent))}}
     text = "".join(_comment(remark, "") for remark in remarks) + _dump(head)
     for section, kind in (("rules", Rule), ("criteria", Criterion)):
         if entries := [_entry(draft) for draft in drafts if isinstance(draft.item, kind)]:
@@ -89,13 +91,16 @@ def _styled(value: Json) -> Json:
         names = CommentedSeq(value)
         names.fa.set_flow_style()
         return value[0] if len(value) == 1 and "," not in value[0] else names
-    is_long = isinstance(value, str) and len(value) > _WIDTH - 20 and value.isprintable()
-    return FoldedScalarString(value) if is_long else value
+    if not (isinstance(value, str) and len(value) > _WIDTH - 14 and " " in value and value.isprintable()):
+        return value
+    folded = FoldedScalarString(value)
+    folded.fold_pos = [line.end() - 1 for line in _LINE.finditer(value)]
+    return folded
 
 
 def _dump(value: Json) -> str:
     yaml, text = YAML(), io.StringIO()
-    yaml.width = _WIDTH
+    yaml.width = sys.maxsize  # Its own wrapping can add a space to a text that holds a backslash.
     yaml.dump(value, text)
     return text.getvalue()
 
@@ -103,4 +108,4 @@ def _dump(value: Json) -> str:
 def _comment(text: str, indent: str) -> str:
     """Text from a trace or a model can neither end the comment nor reach the terminal as a control code."""
     printable = "".join(character if character.isprintable() else " " for character in text)
-    return "".join(f"{indent}# {line}\n" for line in textwrap.wrap(printable, _WIDTH))
+    return "".join(f"{indent}# {line}\n" for line in textwrap.wrap(printable, _WIDTH - len(f"{indent}# ")))

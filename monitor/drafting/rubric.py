@@ -41,9 +41,8 @@ def draft_rubric(
     """As YAML. What the rubrics `in_force` already demand of these runs is left out."""
     seen, held_out = hold_out(runs)
     written, refused = translate(seen) if translate else ([], [])
-    rules = [rule for rubric in in_force if rubric.applies(runs[0]) for rule in rubric.rules]
     candidates = [*written, *mine(seen)]
-    drafts = _tried(_not_among(rules, candidates), held_out, stands_for)
+    drafts = _tried(_not_among(_rules_for(runs[0], in_force), candidates), held_out, stands_for)
     remarks = [
         f"Drafted from {len(seen):,} runs of {agent}, and tried on {len(held_out):,} others.",
         _NEXT_STEP if drafts else "Every rule that was found is in force already." if candidates else _NOTHING_MINED,
@@ -53,7 +52,11 @@ def draft_rubric(
 
 
 def draft_against(
-    incidents: Sequence[Trajectory], baselines: Iterable[Baseline], *, stands_for: StandsFor | None = None
+    incidents: Sequence[Trajectory],
+    baselines: Iterable[Baseline],
+    *,
+    in_force: Sequence[Rubric] = (),
+    stands_for: StandsFor | None = None,
 ) -> str:
     """As YAML: the rules that the incidents break and a baseline keeps. The baseline that catches most of them wins."""
     ids, attempts = {run.id for run in incidents}, []
@@ -69,6 +72,9 @@ def draft_against(
         basis = "Nothing that usually holds was broken, so this only forbids a repeat. Edit it to say what is right."
         return to_yaml(incidents[0].agent, [Draft(structs.replace(rule, severity="note"), basis)], [_NEXT_STEP])
     remarks = [origin, _NEXT_STEP] if drafts else ["No rule could be drafted: the run's calls are not recorded whole."]
+    drafted = set(map(_demand, _rules_in(drafts)))
+    doubles = [rule.name for rule in _rules_for(incidents[0], in_force) if _demand(rule) in drafted]
+    remarks += [f"One of these is in force already, as {name}." for name in doubles]
     return to_yaml(incidents[0].agent, _tried(drafts, held_out, stands_for), remarks)
 
 
@@ -108,6 +114,10 @@ def _broken_by(
             )
             drafts.append(structs.replace(by_name[name], basis=by_name[name].basis + share))
     return drafts, len(caught)
+
+
+def _rules_for(run: Trajectory, rubrics: Sequence[Rubric]) -> list[Rule]:
+    return [rule for rubric in rubrics if rubric.applies(run) for rule in rubric.rules]
 
 
 def _rules_in(drafts: Sequence[Draft]) -> list[Rule]:

@@ -62,7 +62,7 @@ async def preview_part(site: Site, request: Request) -> Response:
 
 
 async def _first_draft(site: Site, query: DraftQuery) -> str:
-    key = await site.database.redaction_key()
+    key, in_force = await site.database.redaction_key(), site.rubrics.current
     if query.episode or query.run:
         episode = await drift.get_episode(site, query.episode) if query.episode else None
         run_ids = episode.examples_after if episode else (query.run or "").split(",")
@@ -70,14 +70,15 @@ async def _first_draft(site: Site, query: DraftQuery) -> str:
             raise no_such_run()
         incidents = [run for run in runs if run.agent == runs[0].agent]
         began = datetime.fromisoformat(episode.began).timestamp() if episode else None
-        job = partial(drafts.for_incidents, incidents=incidents, began=began, settings=site.settings, key=key)
+        job = partial(
+            drafts.for_incidents, incidents=incidents, began=began, in_force=in_force, settings=site.settings, key=key
+        )
         return await site.jobs.run(job)
     if query.agent:
-        in_force = site.rubrics.current
         job = partial(drafts.for_agent, agent=query.agent, in_force=in_force, settings=site.settings, key=key)
         return await site.jobs.run(job)
     if query.rubric is None:
         return _EXAMPLE
-    if rubric := next((each for each in site.rubrics.current if each.name == query.rubric), None):
+    if rubric := next((each for each in in_force if each.name == query.rubric), None):
         return rules_as_yaml(rubric)
     raise HTTPException(404, "No rubric of that name is in force.")

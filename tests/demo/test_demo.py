@@ -1,5 +1,6 @@
 """`toolwatch demo`, as a newcomer runs it: no key, no Redis of their own, and Ctrl-C at the end."""
 
+import html
 import re
 import signal
 
@@ -53,6 +54,13 @@ def test_a_bad_version_ships_drift_fires_and_ctrl_c_leaves_nothing_behind(demo, 
     demo.web.post(f"/api/v1/problems/{top['id']}/suggestion").raise_for_status()
     said = eventually(lambda: demo.web.get(f"/api/v1/problems/{top['id']}").json()["suggestion"]["suggestion"])
     assert said["change"].startswith("Always look up the policy")
+
+    one_click = re.search(r'href="(/rubrics/draft[^"]*)"', demo.web.get(f"/queue/{top['id']}").text)[1]
+    draft = html.unescape(re.search(r"<textarea[^>]*>([^<]*)", demo.web.get(one_click, timeout=60).text)[1])
+    caught = demo.web.post("/api/v1/rubrics/preview", json={"rubric": draft}, timeout=60).json()
+    assert caught["rules"][0]["name"] == "lookup-policy-before-issue-refund"
+    fired = {row["version"]: row["fired"] / row["runs"] for row in caught["versions"]}
+    assert fired["1.4.2"] < 0.02 < 0.1 < fired["1.5.0"]
 
     flags = re.search(r"reach it with (--data-dir) (.*)", demo.log).groups()
     accepted = toolwatch("accept", "support", "--why", "Trying it out.", *flags)

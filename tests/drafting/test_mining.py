@@ -1,11 +1,17 @@
 """What is mined from runs, and what is not."""
 
+import json
+
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from monitor.drafting.draft import Draft, exact, to_yaml
 from monitor.drafting.mining import MOST_RULES, changes_something, mine
 from monitor.drafting.rubric import draft_against, draft_rubric
 from monitor.drafting.trial import hold_out, try_rule
+from monitor.rubric import Rule
 from tests.support.scoring import call, rubric, run
 
 
@@ -93,6 +99,13 @@ def test_names_from_a_trace_stay_names(name):
     assert drafted.applies(runs[0]) and not drafted.applies(run(agent="axb0"))
     assert [try_rule(rule, runs).held for rule in drafted.rules] == [30, 30]
     assert text.replace("\n", "").isprintable()
+
+
+@settings(derandomize=True, max_examples=60, deadline=None)
+@given(st.lists(st.text(" a#:'\"\\é-\n,", max_size=12), max_size=12).map(" ".join))
+def test_folding_a_long_condition_does_not_change_it(words):
+    rule = Rule(name="long", call=exact(f"t{words}"), must=f"args.text == {json.dumps(words)}", severity="note")
+    assert rubric(to_yaml("support", [Draft(rule, words)])).rules == (rule,)
 
 
 def test_an_incident_gets_only_the_rules_that_it_breaks_from_the_runs_that_keep_them():

@@ -8,10 +8,12 @@ import time
 
 import pytest
 from msgspec.structs import replace
+from playwright.async_api import expect
 
 from monitor.drafting.live import isolation
 from monitor.files.langsmith import read_dataset
 from monitor.trajectory import Call, Undecided
+from tests.support.browser import open_page
 from tests.support.scoring import rubric
 from tests.support.web import give_verdict, listed, make_run, open_episode, store, text_of
 
@@ -122,8 +124,29 @@ async def test_a_run_or_an_episode_opens_the_rule_that_it_breaks(web, database):
     for query in (f"episode={episode.id}", f"run={','.join(episode.examples_after)}"):
         text = await drafted(web, query)
         assert [(rule.call, rule.requires) for rule in rubric(text).rules] == [(("issue_refund",), ("lookup_policy",))]
+    assert "in force already, as policy-first" in text
     assert (await preview(web, text))["fired"] == 150
     assert (await web.get("/rubrics/draft?run=gone")).status_code == 404
+
+
+async def test_in_a_browser_the_preview_follows_the_text(serve, browser, database):
+    bad, *_ = await store(database, careless(version="2.0"), *(careful() for _ in range(30)))
+    page = await open_page(browser, serve("--roles", "web"), permissions=["clipboard-read"])
+    text, preview = page.get_by_label("The draft, as YAML"), page.locator("#preview")
+
+    await page.goto(f"/trajectories/{bad.id}")
+    await page.get_by_role("link", name="Make this a rule").click()
+    await expect(preview).to_contain_text("It would flag 1 of the last 31 runs")
+
+    await text.fill(edited := "rules: [{name: no-policy, forbid: lookup_policy}]")
+    await page.reload()
+    await expect(preview).to_contain_text("It would flag 30 of")
+    await page.get_by_role("button", name="Copy YAML").click()
+    assert await page.evaluate("navigator.clipboard.readText()") == edited
+
+    await text.fill("rules: [{name: <b>bold</b>, forbid: x}]")
+    await expect(preview).to_contain_text("Line 1: rules[0].name: '<b>bold</b>' cannot be a name")
+    assert page.complaints == []
 
 
 @on_sqlite_only

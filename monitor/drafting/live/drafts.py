@@ -21,14 +21,20 @@ def for_agent(connection: Connection, agent: str, *, in_force: Sequence[Rubric],
 
 
 def for_incidents(
-    connection: Connection, incidents: Sequence[Trajectory], *, began: float | None, settings: Settings, key: bytes
+    connection: Connection,
+    incidents: Sequence[Trajectory],
+    *,
+    began: float | None,
+    in_force: Sequence[Rubric],
+    settings: Settings,
+    key: bytes,
 ) -> str:
     """`began` is when the behaviour changed, if that is known."""
     baselines = (
         (description, _newest(connection, selection))
         for description, selection in _baselines(connection, incidents[0], began)
     )
-    return draft_against(incidents, baselines, stands_for=Redactor.of(settings, key).stands_for)
+    return draft_against(incidents, baselines, in_force=in_force, stands_for=Redactor.of(settings, key).stands_for)
 
 
 def runs_of(connection: Connection, agent: str | None) -> list[Trajectory]:
