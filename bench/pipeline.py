@@ -33,7 +33,7 @@ def measure(name, workload, runs, *roles, as_json=False):
         def process(requests, total):
             rig.send(toolwatch.http_port, requests, headers=rig.JSON if as_json else None)
             if not roles:
-                rig.await_runs(toolwatch, total)
+                rig.await_all_work(toolwatch, total)
             used = redis.client.info("memory")["used_memory"]
             return rig.cpu_seconds(toolwatch), rig.cpu_seconds(redis), used, time.monotonic()
 

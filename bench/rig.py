@@ -62,6 +62,12 @@ def await_runs(toolwatch, total):
     eventually(lambda: time.sleep(0.45) or toolwatch.metric("trajectories_total") >= total, seconds=600)
 
 
+def await_all_work(toolwatch, total):
+    """Until history and drift have these runs too. It asks seldom, since each answer costs the server CPU."""
+    for counter in ("history_runs_total", "drift_runs_total"):
+        eventually(lambda counter=counter: time.sleep(1) or toolwatch.metric(counter) >= total, seconds=600)
+
+
 def _family(server):
     process = psutil.Process(server.process.pid)
     return process, *process.children(recursive=True)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from monitor.dialects import Reading
 from monitor.redact import Redactor
 from monitor.review.paths import AcceptedPaths
-from monitor.roles import assess
+from monitor.roles import assess, rechecks
 from monitor.roles.assess import Outcome
 from monitor.roles.checking import Batch
 from monitor.roles.loops import Loops
@@ -26,18 +26,31 @@ class Assessor:
         self._memories = Memories(database)
         self._loops = Loops(Spool(database, settings), may_wait=settings.settle > 0)
         self._key, self._redactor = b"", Redactor.of(settings, bytes(32))
+        self._first_results = rechecks.FirstResults(settings.settle)
 
     async def assess(self, claims: Sequence[Claim], rubrics: Sequence[Rubric]) -> list[Outcome]:
         """One outcome for each claim, in order."""
-        outcomes = assess.rebuild_claims(claims, self._reading)
-        await self._loops.route(outcomes)
         # A restored backup, or a flushed Redis, brings another key.
         if (key := await self._database.redaction_key()) != self._key:
             self._key, self._redactor = key, Redactor.of(self._settings, key)
+            self._first_results = rechecks.FirstResults(self._settings.settle)
+        kept = self._first_results.take(claims, rubrics)
+        rebuilt = assess.rebuild_claims([claim for claim in claims if claim.trace_id not in kept], self._reading)
+        if kept:
+            stored = await self._memories.read({key for outcome in kept.values() for key in outcome.memories})
+            outdated = rechecks.outdated(kept.values(), stored, Batch(rebuilt, key).memory_keys)
+            rebuilt += assess.rebuild_claims([outcome.claim for outcome in outdated], self._reading)
+        await self._loops.route(rebuilt)
+        await self._check(rebuilt, rubrics)
+        outcomes = kept | {outcome.claim.trace_id: outcome for outcome in rebuilt}
+        return [outcomes[claim.trace_id] for claim in claims]
+
+    async def _check(self, outcomes: Sequence[Outcome], rubrics: Sequence[Rubric]) -> None:
         task_names = {self._redactor.text(run.task) for outcome in outcomes for run in outcome.runs if run.task}
         accepted = await self._paths.for_tasks(task_names) if task_names else {}
-        batch = Batch(outcomes, key)
+        batch = Batch(outcomes, self._key)
         batch.check_and_redact(rubrics, accepted, await self._memories.read(batch.memory_keys), self._redactor)
-        if self._settings.settle:
-            batch.recheck_doubtful()
-        return outcomes
+        for outcome in batch.doubtful() if self._settings.settle else ():
+            if outcome.claim.may_wait:
+                self._first_results.keep(outcome, rubrics)
+                outcome.put_off("recheck")

@@ -82,12 +82,10 @@ class Batch:
             if entry.key in changes:
                 entry.outcome.memories[entry.key] = changes[entry.key]
 
-    def recheck_doubtful(self) -> None:
-        """Turns may arrive out of order, so a run that a missing turn would explain is checked once more, later."""
-        doubtful = [entry.outcome for entry in self._entries if entry.key and _may_lack_a_turn(entry.run)]
-        for outcome in doubtful:
-            if outcome.claim.may_wait:
-                outcome.put_off("recheck")
+    def doubtful(self) -> list[Outcome]:
+        """Those with a run that a missing turn would explain. Turns may arrive out of order, so it may yet come."""
+        entries = (entry for entry in self._entries if entry.key and _may_lack_a_turn(entry.run))
+        return list({entry.outcome.claim.trace_id: entry.outcome for entry in entries}.values())
 
     def _rounds(self) -> list[list[_Entry]]:
         """Each conversation's first turn, then each one's second, and so on: a turn needs those before it done."""

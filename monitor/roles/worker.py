@@ -4,10 +4,8 @@ Checks call native code on text that agents choose. In a thread, one slow call w
 stop the receiver, the probes and signal handling, and a crash would end them. A process can be killed instead.
 """
 
-import asyncio
 import gc
 import os
-import pickle
 import signal
 import socket
 import subprocess
@@ -15,13 +13,13 @@ import sys
 import traceback
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
 
 import uvloop
 
 from monitor.errors import Unavailable
 from monitor.roles.assess import Outcome
 from monitor.roles.assessor import Assessor
+from monitor.roles.channel import Channel
 from monitor.rubric import Rubric
 from monitor.runtime import logs
 from monitor.settings import Settings
@@ -41,7 +39,7 @@ class Worker:
     def __init__(self, settings: Settings, database: Database) -> None:
         Assessor(settings, database)  # A wrong setting must stop start-up, not the first batch.
         self._setup = settings, database, BATCH_CPU_SECONDS
-        self._child: tuple[subprocess.Popen[bytes], _Channel] | None = None
+        self._child: tuple[subprocess.Popen[bytes], Channel] | None = None
         self._rubrics_sent: Sequence[Rubric] | None = None
 
     async def assess(self, claims: Sequence[Claim], rubrics: Sequence[Rubric]) -> list[Outcome]:
@@ -68,11 +66,11 @@ class Worker:
             process.wait()
             channel.close()
 
-    async def _start(self) -> "tuple[subprocess.Popen[bytes], _Channel]":
+    async def _start(self) -> "tuple[subprocess.Popen[bytes], Channel]":
         self.close()
         ours, theirs = socket.socketpair()
         with theirs:
-            self._child = (_spawn(theirs), channel := await _Channel.open(ours))
+            self._child = (_spawn(theirs), channel := await Channel.open(ours))
         try:
             await channel.send(self._setup)
             await channel.receive()  # A process that cannot start is no trace's fault, so this is no `WorkerDied`.
@@ -80,29 +78,6 @@ class Worker:
             self.close()
             raise
         return self._child
-
-
-class _Channel:
-    """Pickled messages over a socket, each after its length."""
-
-    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self._reader, self._writer = reader, writer
-
-    @classmethod
-    async def open(cls, end: socket.socket) -> "_Channel":
-        return cls(*await asyncio.open_unix_connection(sock=end, limit=2**22))
-
-    async def send(self, message: object) -> None:
-        data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
-        self._writer.writelines((len(data).to_bytes(8), data))
-        await self._writer.drain()
-
-    async def receive(self) -> Any:
-        length = int.from_bytes(await self._reader.readexactly(8))
-        return pickle.loads(await self._reader.readexactly(length))
-
-    def close(self) -> None:
-        self._writer.close()
 
 
 def _spawn(end: socket.socket) -> "subprocess.Popen[bytes]":
@@ -121,7 +96,7 @@ def _cause_of_death(status: int) -> str:
 
 
 async def _serve_parent() -> None:
-    channel = await _Channel.open(socket.socket(fileno=sys.stdin.fileno()))
+    channel = await Channel.open(socket.socket(fileno=sys.stdin.fileno()))
     settings, database, cpu_seconds = await channel.receive()
     assessor, rubrics = Assessor(settings, database), ()
     gc.freeze()

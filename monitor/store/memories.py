@@ -95,6 +95,8 @@ class Memories:
             return
         for key, change in changes.items():
             step.expect("HGET", self._memories, key, reply=change.before or None, tag=key)
+        if not (changes := {key: change for key, change in changes.items() if change.after != change.before}):
+            return
         step.add("HSET", self._memories, *(part for key, change in changes.items() for part in (key, change.after)))
         step.add("ZADD", self._live, *(part for key in changes for part in (int(now), key)))
         if revived := [key for key, change in changes.items() if change.before]:

@@ -27,7 +27,8 @@ class Pipeline:
         self.database, self.spool = database, Spool(database, settings)
         self._receiver = Receiver(settings, database)
         assessor = assessor or Assessor(settings, database)
-        self._evaluator = Evaluator(settings, database, LiveRubrics(settings.rubrics), Exporter(None), assessor)
+        self.rubrics = LiveRubrics(settings.rubrics)
+        self._evaluator = Evaluator(settings, database, self.rubrics, Exporter(None), assessor)
 
     async def send(self, *requests):
         """Each is an OTLP request or a list of spans. Returns the last one's rejections."""
