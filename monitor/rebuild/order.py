@@ -81,7 +81,8 @@ def _causes(steps: list[Node]) -> tuple[list[_Edge], dict[Node | None, Node]]:
     models.sort(key=lambda model: len(model.inputs))
     successions = list(_successions(models))
     for earlier, later in successions:
-        earlier.output = earlier.output or later.previous  # Some spans lack the model's output.
+        if not history.requests(earlier.output):  # Some spans lack the model's output, or have only its words.
+            earlier.output = later.previous or earlier.output
     in_a_row = [(earlier.node, later.node) for earlier, later in successions]
     requested = list(_requesters(models, [node for node in steps if _tool_name(node)]))
     following = dict(reversed(in_a_row))

@@ -102,6 +102,16 @@ def test_the_same_call_by_two_clients_counts_twice_if_their_inputs_differ():
     assert [call.tool for call in trace.run().calls] == ["f", "f"]
 
 
+def test_an_early_tool_span_is_one_call_when_the_models_span_has_only_its_words():
+    trace = Trace()
+    top, request = trace.agent(at=1000, ms=500), ask("f", "c1", {"a": 1})
+    trace.chat(top, [user("Hi")], "One moment.", tools=["f"], at=1100, ms=50)
+    trace.tool(top, "f", None, {"a": 1}, "done", at=1050)
+    trace.chat(top, [user("Hi"), assistant("One moment.", request), reply("c1", "done")], "Done.", tools=["f"], at=1200)
+
+    assert summary(trace.run()) == ([("f", {"a": 1}, "done", "ok")], ("Hi",), "Done.", ())
+
+
 def test_overlapping_model_calls_that_ask_for_different_calls_both_count():
     trace = Trace()
     top = trace.agent()
