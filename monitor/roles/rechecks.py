@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from monitor.roles.assess import Outcome
 from monitor.rubric import Rubric
-from monitor.store.memories import Change
+from monitor.store.memories import MemoryUpdate
 from monitor.store.spool import Claim
 
 _MOST_BYTES = 48 * 2**20  # Of runs as JSON. As objects they take about twice that.
@@ -42,7 +42,7 @@ class FirstResults:
         self._entries.expire()
         # When full, the newest is left out: the oldest is the next to be asked for.
         if change.after and self._entries.currsize + size <= _MOST_BYTES:
-            unchanged = {key: Change(change.after, change.after)}
+            unchanged = {key: MemoryUpdate(change.after, change.after)}
             copy = replace(outcome, claim=_fingerprint(outcome.claim), memories=unchanged)
             self._entries[outcome.claim.trace_id] = _Entry(copy, rubrics, size)
 
