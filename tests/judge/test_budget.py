@@ -7,6 +7,7 @@ import pytest
 from monitor.judge.live.budget import Amount, Budget
 from monitor.judge.live.sampling import SamplingState
 from monitor.judge.pools import SamplingPool
+from monitor.judge.sampling import guess_tokens
 from monitor.settings import Settings
 from tests.support.judging import a_run, until
 from tests.support.provider import verdicts
@@ -84,7 +85,8 @@ async def test_the_budget_overrides_the_sample_rate_across_replicas(rig):
     rig.configure(judge_tokens_per_hour=200_000)
     batches = await asyncio.gather(*(rig.submit(*(a_run() for _ in range(100))) for _ in range(4)))
     judgings = [run.judging[0] for batch in batches for run in batch]
-    assert 30 <= sum(judging.chance == 1 for judging in judgings) <= 33  # A quarter, at some 1,650 tokens a run.
+    in_a_quarter = 200_000 / 4 / guess_tokens(a_run())
+    assert in_a_quarter <= sum(judging.chance == 1 for judging in judgings) <= in_a_quarter + 3
     assert sum(judging.chance for judging in judgings) < 55 and min(judging.chance for judging in judgings) > 0
     assert rig.metric("sampling_decisions_total", decision="budget") == 400 - await rig.jobs.waiting()
 

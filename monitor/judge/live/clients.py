@@ -19,7 +19,7 @@ from monitor.settings import Settings
 from monitor.store.database import Database
 
 # How long grouping or a suggestion may wait for the budget or the provider, beyond --judge-timeout.
-PATIENCE_SECONDS = 60
+LONGEST_WAIT_SECONDS = 60
 
 _log = structlog.get_logger()
 

@@ -10,7 +10,7 @@ from monitor.judge import grouping
 from monitor.judge.errors import CallError
 from monitor.judge.grouping import Assignment
 from monitor.judge.live import metrics
-from monitor.judge.live.clients import PATIENCE_SECONDS, Clients
+from monitor.judge.live.clients import LONGEST_WAIT_SECONDS, Clients
 from monitor.judge.live.problems import MOST_PROBLEMS, Problem, ProblemStore
 from monitor.judge.live.ungrouped import Ungrouped, UngroupedRun
 from monitor.runtime.rubrics import LiveRubrics
@@ -34,7 +34,7 @@ class Grouper:
         self._database, self._rubrics, self._clients = database, rubrics, clients
         self._runs, self._problems, self._waiting = Runs(database), ProblemStore(database), Ungrouped(database)
         self._turn = database.key("problems", "grouping")
-        self._timeout = settings.judge_timeout + PATIENCE_SECONDS
+        self._timeout = settings.judge_timeout + LONGEST_WAIT_SECONDS
 
     async def group_batch(self) -> bool:
         """Replicas take turns, so that each batch sees the problems of the one before. True if more may be due."""

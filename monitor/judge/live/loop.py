@@ -66,7 +66,7 @@ async def run(settings: Settings, database: Database, rubrics: LiveRubrics, *, s
         clients = Clients(settings, database, scripted=scripted)
         for rubric in (None, *rubrics.current):  # A model that cannot be used is named now, not at its first job.
             await clients.get(rubric)
-        patience = settings.judge_timeout + 2 * PATIENCE_SECONDS
+        patience = settings.judge_timeout + PATIENCE_SECONDS
         grouper, suggester = (
             Grouper(settings, database, rubrics, clients),
             Suggester(settings, database, rubrics, clients),

@@ -7,7 +7,7 @@ from msgspec import structs
 
 from monitor.judge import suggesting
 from monitor.judge.errors import CallError
-from monitor.judge.live.clients import PATIENCE_SECONDS, Clients
+from monitor.judge.live.clients import LONGEST_WAIT_SECONDS, Clients
 from monitor.judge.live.suggestions import SuggestionRequest, Suggestions, SuggestionState
 from monitor.judge.suggesting import Suggestion
 from monitor.runtime.rubrics import LiveRubrics
@@ -20,7 +20,7 @@ class Suggester:
     def __init__(self, settings: Settings, database: Database, rubrics: LiveRubrics, clients: Clients) -> None:
         self._suggestions, self._runs = Suggestions(database), Runs(database)
         self._rubrics, self._clients = rubrics, clients
-        self._timeout = settings.judge_timeout + PATIENCE_SECONDS
+        self._timeout = settings.judge_timeout + LONGEST_WAIT_SECONDS
 
     async def answer_one(self) -> bool:
         """False if no request was waiting."""
