@@ -18,7 +18,7 @@ _ID_DIGITS = {"traceId": 32, "spanId": 16, "parentSpanId": 16}
 _BASE64_ID = re.compile(r"[\w+/]{22}==|[\w+/]{11}=", re.ASCII)
 
 
-def from_protobuf(message: bytes) -> decode.Request:
+def from_protobuf(message: bytes) -> decode.ExportRequest:
     """Nothing in the bytes names the signal. Read as the wrong one, they do not parse or have no valid ids."""
     try:
         traces = wire.from_protobuf(message, ExportTraceServiceRequest)
@@ -34,7 +34,7 @@ def from_protobuf(message: bytes) -> decode.Request:
         return traces
 
 
-def from_document(document: dict[str, Json]) -> decode.Request | None:
+def from_document(document: dict[str, Json]) -> decode.ExportRequest | None:
     """None when the document is no kind of trace export."""
     for envelope in ("trace", "result"):  # Of Tempo's API v2, and of Jaeger's API v3.
         if isinstance(inner := document.get(envelope), dict) and inner.keys() & {"batches", "resourceSpans"}:
@@ -60,7 +60,7 @@ def _spans_of(request: ExportTraceServiceRequest) -> Iterator[Span]:
     return (span for batch in request.resource_spans for scope in batch.scope_spans for span in scope.spans)
 
 
-def invalid_spans(request: decode.Request) -> int:
+def invalid_spans(request: decode.ExportRequest) -> int:
     if not isinstance(request, ExportTraceServiceRequest):
         return 0
     return sum(not _is_valid(span) for span in _spans_of(request))

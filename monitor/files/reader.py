@@ -8,7 +8,7 @@ from monitor.dialects import Reading
 from monitor.errors import InputError
 from monitor.files import exports, formats, runs, sources
 from monitor.files.sources import Piece, Source
-from monitor.otlp.decode import Request
+from monitor.otlp.decode import ExportRequest
 from monitor.trajectory import Json, Trajectory
 
 MOST_PROBLEMS_IN_A_ROW = 100
@@ -43,7 +43,7 @@ class Reader:
     on_skip: Callable[[Path], None] | None = None  # For a file in a folder that holds something else.
     _runs: int = 0
 
-    def read(self, paths: Sequence[Path]) -> Iterator[tuple[Path, Request | Trajectory]]:
+    def read(self, paths: Sequence[Path]) -> Iterator[tuple[Path, ExportRequest | Trajectory]]:
         found = sources.find(paths)
         done, total = 0, sum(source.size for source in found)
         for source in found:
@@ -59,7 +59,7 @@ class Reader:
                         self.on_progress(done + file.tell(), total)
             done += source.size
 
-    def _items(self, source: Source, pieces: Iterator[Piece]) -> Iterator[Request | Trajectory]:
+    def _items(self, source: Source, pieces: Iterator[Piece]) -> Iterator[ExportRequest | Trajectory]:
         """Problems wait for the next good record: in a folder, they may only mean that the file is not for us."""
         waiting: list[Problem] = []
         any_read = damaged = False
@@ -91,7 +91,7 @@ class Reader:
             self.on_problem(problem)
         problems.clear()
 
-    def _item(self, content: Json, source: Source) -> Request | Trajectory:
+    def _item(self, content: Json, source: Source) -> ExportRequest | Trajectory:
         if isinstance(content, InputError):
             raise content
         if isinstance(content, bytes):

@@ -8,7 +8,7 @@ import msgspec
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from monitor.files import spans
-from monitor.otlp.decode import Request
+from monitor.otlp.decode import ExportRequest
 from monitor.settings import MIB
 from monitor.trajectory import Json, Trajectory
 
@@ -22,8 +22,10 @@ class Replay:
         self._salt = salt
         self.runs = self.spans = self.logs = 0
 
-    def requests(self, items: Iterable[tuple[Path, Request | Trajectory]]) -> Iterator[tuple[Path, Request]]:
-        held: tuple[Path, Request] | None = None
+    def requests(
+        self, items: Iterable[tuple[Path, ExportRequest | Trajectory]]
+    ) -> Iterator[tuple[Path, ExportRequest]]:
+        held: tuple[Path, ExportRequest] | None = None
         held_bytes = 0
         for path, whole in self._translate(items):
             for part in _parts(whole):
@@ -38,7 +40,9 @@ class Replay:
         if held:
             yield held
 
-    def _translate(self, items: Iterable[tuple[Path, Request | Trajectory]]) -> Iterator[tuple[Path, Request]]:
+    def _translate(
+        self, items: Iterable[tuple[Path, ExportRequest | Trajectory]]
+    ) -> Iterator[tuple[Path, ExportRequest]]:
         # A run's trace id covers the runs before it in its file: equal runs stay apart, and a file may grow.
         chain, chained_path = b"", None
         for path, item in items:
@@ -51,7 +55,7 @@ class Replay:
             self.runs += 1
             yield from ((path, request) for request in spans.requests(item, chain))
 
-    def _count_and_rename(self, request: Request) -> None:
+    def _count_and_rename(self, request: ExportRequest) -> None:
         records = [record for _, _, record in _records(request)]
         if isinstance(request, ExportTraceServiceRequest):
             self.spans += len(records)
@@ -67,20 +71,20 @@ def _trace_id(data: bytes) -> bytes:
     return blake2b(data, digest_size=16).digest()
 
 
-def _fields(request: Request) -> tuple[str, str, str]:
+def _fields(request: ExportRequest) -> tuple[str, str, str]:
     if isinstance(request, ExportTraceServiceRequest):
         return "resource_spans", "scope_spans", "spans"
     return "resource_logs", "scope_logs", "log_records"
 
 
-def _records(request: Request) -> Iterator[tuple[Json, Json, Json]]:
+def _records(request: ExportRequest) -> Iterator[tuple[Json, Json, Json]]:
     batches, scopes, records = _fields(request)
     for batch in getattr(request, batches):
         for scope in getattr(batch, scopes):
             yield from ((batch.resource, scope.scope, record) for record in getattr(scope, records))
 
 
-def _parts(request: Request) -> Iterator[Request]:
+def _parts(request: ExportRequest) -> Iterator[ExportRequest]:
     """The request, or a request for each of its records if it is large."""
     if request.ByteSize() <= REQUEST_BYTES:
         yield request

@@ -16,7 +16,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
 from opentelemetry.util.re import parse_env_headers
 
 from monitor.errors import InputError, Unavailable
-from monitor.otlp.decode import Request
+from monitor.otlp.decode import ExportRequest
 
 _RETRYABLE = (429, 502, 503, 504)
 _ABOUT_THE_REQUEST = (400, 413)
@@ -43,7 +43,7 @@ class Sender:
     def close(self) -> None:
         self._client.close()
 
-    def send(self, request: Request) -> None:
+    def send(self, request: ExportRequest) -> None:
         signal = "traces" if isinstance(request, ExportTraceServiceRequest) else "logs"
         url = self._base.copy_with(path=f"{self._base.path.rstrip('/')}/v1/{signal}")
         response = self._post(url, request.SerializeToString())

@@ -12,13 +12,13 @@ from opentelemetry.proto.trace.v1 import trace_pb2
 
 from monitor.span import Attributes, Event, LogRecord, Span
 
-Request = ExportTraceServiceRequest | ExportLogsServiceRequest
+ExportRequest = ExportTraceServiceRequest | ExportLogsServiceRequest
 
 PARENT_IS_REMOTE = 0x200
 STATUS_ERROR = trace_pb2.Status.STATUS_CODE_ERROR
 
 
-def records(request: Request) -> Iterator[Span | LogRecord]:
+def records(request: ExportRequest) -> Iterator[Span | LogRecord]:
     """Every span or log record of a request that has valid ids."""
     if isinstance(request, ExportLogsServiceRequest):
         for of_resource in request.resource_logs:
@@ -72,7 +72,7 @@ def log_record(message: logs_pb2.LogRecord) -> LogRecord:
 
 
 def event_name(message: logs_pb2.LogRecord) -> str:
-    """The attribute wins, since Rust's `tracing` fills the field with a file name and a line number."""
+    """Prefers the `event.name` attribute: Rust's `tracing` fills the field with a file name and a line."""
     named = (pair.value.string_value for pair in message.attributes if pair.key == "event.name")
     return next(named, "") or message.event_name
 

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
 
 import grpc
-from google.protobuf.any_pb2 import Any as Packed
+from google.protobuf.any_pb2 import Any as AnyMessage
 from google.rpc import error_details_pb2, status_pb2
 
 from monitor.errors import InputError
@@ -33,7 +33,8 @@ def create_server(
     # Export is unary. Served as a stream, which is the same on the wire, it can be refused before it is read.
     handlers = [
         grpc.method_handlers_generic_handler(
-            signal.grpc_service, {"Export": grpc.stream_unary_rpc_method_handler(_exporter(intake, signal, reads))}
+            signal.grpc_service,
+            {"Export": grpc.stream_unary_rpc_method_handler(_export_handler(intake, signal, reads))},
         )
         for signal in SIGNALS
     ]
@@ -46,7 +47,7 @@ def create_server(
         raise InputError(f"cannot listen on {address}: is it in use? --grpc-port picks another port") from error
 
 
-def _exporter(intake: Intake, signal: Signal, reads: asyncio.Semaphore) -> Callable[..., Awaitable[bytes]]:
+def _export_handler(intake: Intake, signal: Signal, reads: asyncio.Semaphore) -> Callable[..., Awaitable[bytes]]:
     async def read(context: Any) -> bytes:
         async with asyncio.timeout(READ_SECONDS), reads:
             body = await context.read()
@@ -72,7 +73,7 @@ def _exporter(intake: Intake, signal: Signal, reads: asyncio.Semaphore) -> Calla
 
 def _retry_hint(refusal: Refusal) -> tuple[tuple[str, bytes], ...]:
     """Python's exporter reads the first of these trailers; the Collector reads the second."""
-    hint, detail = error_details_pb2.RetryInfo(retry_delay={"seconds": RETRY_SECONDS}), Packed()
+    hint, detail = error_details_pb2.RetryInfo(retry_delay={"seconds": RETRY_SECONDS}), AnyMessage()
     detail.Pack(hint)
     status = status_pb2.Status(code=refusal.grpc_code, message=str(refusal), details=[detail])
     trailers = {"google.rpc.retryinfo-bin": hint, "grpc-status-details-bin": status}

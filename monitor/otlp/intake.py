@@ -23,7 +23,7 @@ RETRY_SECONDS = 1  # SDKs drop a batch at once if told to wait longer than they 
 class Signal(NamedTuple):
     name: str
     grpc_service: str
-    request: type[decode.Request]
+    request: type[decode.ExportRequest]
     response: Any
     rejected_field: str
 
@@ -46,7 +46,7 @@ SIGNALS = (
 )
 
 # Parses and stores a request of so many bytes. Returns how many records it rejected for good, and why.
-Accept = Callable[[Callable[[], decode.Request], int], Awaitable[tuple[int, str]]]
+Accept = Callable[[Callable[[], decode.ExportRequest], int], Awaitable[tuple[int, str]]]
 
 
 class Refusal(Exception):

@@ -1,7 +1,8 @@
 """Cuts a request into one parcel for each trace, and opens parcels again. This is the receiver's hot path.
 
 A parcel is a series of frames, so parcels of one trace are joined by concatenation. Agent spans stay as
-their protobuf bytes. Any other span shrinks to a link: its place in the tree, and a few attributes.
+their protobuf bytes. Any other span is kept only because it may join agent spans into one tree. It shrinks to a
+*link*: its id, its parent's and a few attributes. (These have nothing to do with OpenTelemetry's span links.)
 """
 
 import struct
@@ -49,7 +50,7 @@ class _Trace(Struct, gc=False):
     has_root: bool = False
 
 
-class Packed(Struct):
+class PackedRequest(Struct):
     """One request, ready for the spool, with counts of its spans or log records."""
 
     parcels: list[Parcel] = field(default_factory=list)
@@ -59,8 +60,8 @@ class Packed(Struct):
     evaluations: list[tuple[LogRecord, str | None]] = field(default_factory=list)  # With the service that sent each.
 
 
-def pack(request: decode.Request, link_keys: frozenset[str]) -> Packed:
-    packed, traces = Packed(), defaultdict[bytes, _Trace](_Trace)
+def pack(request: decode.ExportRequest, link_keys: frozenset[str]) -> PackedRequest:
+    packed, traces = PackedRequest(), defaultdict[bytes, _Trace](_Trace)
     if isinstance(request, ExportLogsServiceRequest):
         _group_logs(request, traces, packed)
     else:
@@ -113,7 +114,7 @@ def _records(trace_id: str, frame: bytes) -> Iterator[Span | LogRecord]:
 
 
 def _group_spans(
-    request: ExportTraceServiceRequest, traces: dict[bytes, _Trace], packed: Packed, link_keys: frozenset[str]
+    request: ExportTraceServiceRequest, traces: dict[bytes, _Trace], packed: PackedRequest, link_keys: frozenset[str]
 ) -> None:
     _check_count(sum(len(scoped.spans) for of_resource in request.resource_spans for scoped in of_resource.scope_spans))
     for of_resource in request.resource_spans:
@@ -145,7 +146,7 @@ def _group_spans(
                     )
 
 
-def _group_logs(request: ExportLogsServiceRequest, traces: dict[bytes, _Trace], packed: Packed) -> None:
+def _group_logs(request: ExportLogsServiceRequest, traces: dict[bytes, _Trace], packed: PackedRequest) -> None:
     groups = [(logs.resource, scoped.log_records) for logs in request.resource_logs for scoped in logs.scope_logs]
     _check_count(sum(len(group) for _, group in groups))
     for resource, log in ((resource, log) for resource, group in groups for log in group):

@@ -47,7 +47,7 @@ def from_json(body: bytes, kind: type[_Message]) -> _Message:
         try:
             return _merge_text(body, kind(), _MOST_DEPTH)
         except msgspec.ValidationError:
-            raise  # A DecodeError too, but a wrong shape is not worth a second reading.
+            raise  # It is a DecodeError too, but mending surrogates cannot fix a wrong shape.
         except msgspec.DecodeError:
             # JavaScript cuts strings between the halves of an emoji, and that must not cost the whole batch.
             mended = _SURROGATES.sub(lambda it: rb"\ufffd" if it["lone"] else it[0], body)

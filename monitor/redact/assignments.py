@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import re2  # type: ignore[import-untyped, unused-ignore]
 
 from monitor.redact import tables
-from monitor.redact.detector import Detection, Detector, looks_random
 from monitor.redact.names import AUTH_SCHEME, Names, is_sensitive
+from monitor.redact.recognizer import Detection, Recognizer, looks_random
 
 _Range = tuple[int, int]
 
@@ -77,7 +77,7 @@ class Assignments:
         options.longest_match = True
         self._endings = re2.compile(f"({names.in_text})(?:[^A-Za-z]|$)", options)
         not_in_placeholder = rf"(?:^|[^<]){names.in_key}(?:[^A-Za-z]|$)|<{names.in_key}[^A-Za-z:]"
-        self.detector = Detector(not_in_placeholder, self._find)
+        self.recognizer = Recognizer(not_in_placeholder, self._find)
 
     def _find(self, text: str) -> Iterator[Detection]:
         value_end = table_end = 0

@@ -6,8 +6,8 @@ Each pattern starts at the start of a word, and is possessive or of bounded leng
 import re
 from collections.abc import Callable, Iterator
 
-from monitor.redact.detector import WORD_START, WORD_START_RE2, Detection, Detector, digits, looks_random
 from monitor.redact.names import is_variable
+from monitor.redact.recognizer import WORD_START, WORD_START_RE2, Detection, Recognizer, digits, looks_random
 
 
 def _starting_with(first: str, pattern: str) -> re.Pattern[str]:
@@ -160,41 +160,41 @@ def _international(text: str) -> Iterator[Detection]:
             yield Detection(match.start(), match.start() + len(number), "phone")
 
 
-def _detector(
+def _recognizer(
     kind: str,
     prefilter: str,
     pattern: re.Pattern[str],
     accept: Callable[[re.Match[str]], bool] = bool,
     *,
     by_context: bool = False,
-) -> Detector:
+) -> Recognizer:
     def find(text: str) -> Iterator[Detection]:
         return (Detection(*match.span("value"), kind, by_context) for match in pattern.finditer(text) if accept(match))
 
-    return Detector(prefilter, find)
+    return Recognizer(prefilter, find)
 
 
 # Where two detections start together, the longer decides the placeholder, and then the earlier in this list.
-DETECTORS = (
-    _detector("secret", "PRIVATE KEY", _PRIVATE_KEY),
-    _detector("secret", WORD_START_RE2 + _KEY_PREFIX + r"[\w/-]{4}", _API_KEY, _is_api_key),
-    _detector("secret", "AKIA|ASIA", _AWS_KEY),
-    _detector("secret", "eyJ", _JWT),
-    _detector("secret", "(?i:bearer) ", _BEARER, lambda match: looks_random(match["value"]), by_context=True),
-    _detector("secret", r'://[^\s:/"]*:[^\s"]+@', _URL_PASSWORD, _is_literal, by_context=True),
-    _detector("secret", "(?i); ?pwd=", _ODBC_PASSWORD, _is_literal, by_context=True),
-    _detector(
+RECOGNIZERS = (
+    _recognizer("secret", "PRIVATE KEY", _PRIVATE_KEY),
+    _recognizer("secret", WORD_START_RE2 + _KEY_PREFIX + r"[\w/-]{4}", _API_KEY, _is_api_key),
+    _recognizer("secret", "AKIA|ASIA", _AWS_KEY),
+    _recognizer("secret", "eyJ", _JWT),
+    _recognizer("secret", "(?i:bearer) ", _BEARER, lambda match: looks_random(match["value"]), by_context=True),
+    _recognizer("secret", r'://[^\s:/"]*:[^\s"]+@', _URL_PASSWORD, _is_literal, by_context=True),
+    _recognizer("secret", "(?i); ?pwd=", _ODBC_PASSWORD, _is_literal, by_context=True),
+    _recognizer(
         "secret", r"""(?i:identified (?:with \w+ )?by|password) ['"\\]""", _SQL_PASSWORD, _is_literal, by_context=True
     ),
-    Detector(_AT.pattern, _emails),
-    _detector(
+    Recognizer(_AT.pattern, _emails),
+    _recognizer(
         "card",
         rf"(?:^|[^A-Za-z0-9.]|(?:^|\D)\.|\\[nrtbf]|%[0-9A-F]{{2}})[2-6]\d{{3}}(?:\d{{9}}|(?:{_GAP}|\.)\d{{4}})",
         _CARD,
         _is_card,
     ),
-    Detector(r"\+[1-9]", _international),
-    _detector("phone", "|".join(_NATIONAL_FORMS), _NATIONAL, _is_national),
-    _detector("phone", _CALL_ME + r"\d", _CALLED, by_context=True),
+    Recognizer(r"\+[1-9]", _international),
+    _recognizer("phone", "|".join(_NATIONAL_FORMS), _NATIONAL, _is_national),
+    _recognizer("phone", _CALL_ME + r"\d", _CALLED, by_context=True),
 )
-OTHER_KEYS = _detector("secret", "|".join(_OTHER_KEYS.values()), _OTHER_KEY, _is_api_key)
+OTHER_KEYS = _recognizer("secret", "|".join(_OTHER_KEYS.values()), _OTHER_KEY, _is_api_key)

@@ -14,8 +14,8 @@ from stdnum.kr import rrn
 from stdnum.mx import curp
 from stdnum.us import itin, ssn
 
-from monitor.redact.detector import WORD_START, WORD_START_RE2, Detection, Detector
 from monitor.redact.formats import in_series
+from monitor.redact.recognizer import WORD_START, WORD_START_RE2, Detection, Recognizer
 
 _START = rf"{WORD_START}(?<![A-Za-z0-9][-_])(?<!\d\.)(?<!#)"  # Not the tail of a longer id, such as ORD-123-45-6789.
 _END = r"(?![A-Za-z0-9]|[-_][A-Za-z0-9]|\.\d)"
@@ -53,7 +53,7 @@ def _ibans(text: str) -> Iterator[Detection]:
             groups.pop()
 
 
-def _national_id(pattern: str, is_valid: Callable[[str], bool]) -> Detector:
+def _national_id(pattern: str, is_valid: Callable[[str], bool]) -> Recognizer:
     compiled = re.compile(_START + pattern + _END, re.ASCII)
 
     def find(text: str) -> Iterator[Detection]:
@@ -62,10 +62,10 @@ def _national_id(pattern: str, is_valid: Callable[[str], bool]) -> Detector:
             if not (is_only_numbers and in_series(text, *match.span())) and is_valid(match[0]):
                 yield Detection(*match.span(), "secret")
 
-    return Detector(WORD_START_RE2 + pattern, find)
+    return Recognizer(WORD_START_RE2 + pattern, find)
 
 
-DETECTORS = (
-    Detector(WORD_START_RE2 + r"[A-Z]{2}\d\d[ \x{a0}]?[A-Z0-9]{4}[ \x{a0}]?[A-Z0-9]{4}", _ibans),
+RECOGNIZERS = (
+    Recognizer(WORD_START_RE2 + r"[A-Z]{2}\d\d[ \x{a0}]?[A-Z0-9]{4}[ \x{a0}]?[A-Z0-9]{4}", _ibans),
     *(_national_id(pattern, is_valid) for pattern, is_valid in _NATIONAL_IDS.items()),
 )

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from monitor.errors import InputError
-from monitor.redact.detector import digits, looks_random
+from monitor.redact.recognizer import digits, looks_random
 
 # How a sensitive name ends, by the kind of value under it. `_?` stands where words may be joined or apart.
 _NAMES = {
@@ -82,7 +82,7 @@ class Names:
     def _classify(self, name: str) -> str | None:
         if _letters(name) in self._custom:
             return "custom"
-        # Both readings count: JWTSecret has an acronym in it, and SSNumber or APIkey only seem to.
+        # Tried with and without a break after capitals: JWT|Secret needs one, and API|key must not become AP|Ikey.
         return _built_in_kind(name) or _built_in_kind(_ACRONYM_END.sub("_", name))
 
 

@@ -1,4 +1,4 @@
-"""Runs the detectors over one text, and computes placeholders."""
+"""Runs the recognizers over one text, and computes placeholders."""
 
 import hashlib
 import re
@@ -9,8 +9,8 @@ import re2  # type: ignore[import-untyped, unused-ignore]
 from monitor.patterns import compile_pattern
 from monitor.redact import formats, identifiers
 from monitor.redact.assignments import Assignments
-from monitor.redact.detector import Detection, digits
 from monitor.redact.names import Names
+from monitor.redact.recognizer import Detection, digits
 
 PLACEHOLDER = re.compile(r"<(?:secret|email|phone|card|iban|custom):[0-9a-f]{10}>")
 # A terminal's colour or cursor code: raw, escaped as a program would print it, or with its escape character lost.
@@ -20,9 +20,9 @@ ANSI_CODE = re.compile(
 _JSON_ESCAPE = r"\\u[0-9A-Fa-f]{4}|\\\\/"  # JSON inside a string can hide anything from a prefilter this way.
 _ANCHOR = re.compile(r"(?<!\[)\^|\$|\\[Az]")  # A pattern with one must be tried on each text by itself.
 
-# These give way to a name, a mention or a user's pattern for the same value. Stored runs hold such values under the
-# placeholder that the name or pattern gave them, and one value must keep one placeholder.
-_FALLBACKS = (formats.OTHER_KEYS, *identifiers.DETECTORS)
+# These apply only where no name, mention or user's pattern covers the same value. Runs of stored format 1 hold such
+# values under the placeholder of that name or pattern, and a value must keep its placeholder across an upgrade.
+_FALLBACKS = (formats.OTHER_KEYS, *identifiers.RECOGNIZERS)
 
 
 class Scanner:
@@ -30,11 +30,11 @@ class Scanner:
         self._hash = hashlib.blake2b(key=hashlib.sha256(key).digest(), digest_size=5)
         self._patterns = [compile_pattern("--redact-pattern", pattern) for pattern in patterns]
         self._is_anchored = any(map(_ANCHOR.search, patterns))
-        self._detectors = (*formats.DETECTORS, Assignments(names).detector, *_FALLBACKS)
-        self._first_fallback = len(self._detectors) - len(_FALLBACKS)
-        # One pass over a text tells which detectors could find anything in it; nearly always, none.
+        self._recognizers = (*formats.RECOGNIZERS, Assignments(names).recognizer, *_FALLBACKS)
+        self._first_fallback = len(self._recognizers) - len(_FALLBACKS)
+        # One pass over a text tells which recognizers could find anything in it; nearly always, none.
         self._prefilters = re2.Set.SearchSet()
-        for prefilter in (*(detector.prefilter for detector in self._detectors), _JSON_ESCAPE, ANSI_CODE.pattern):
+        for prefilter in (*(recognizer.prefilter for recognizer in self._recognizers), _JSON_ESCAPE, ANSI_CODE.pattern):
             self._prefilters.Add(prefilter)
         self._prefilters.Compile()
 
@@ -48,13 +48,13 @@ class Scanner:
         return b"\\" in unescaped or any(pattern.search(unescaped) for pattern in self._patterns)
 
     def scan(self, text: str) -> tuple[list[Detection], list[Detection]]:
-        """What the detectors and the user's patterns find, and then what the fallback detectors find."""
+        """What the recognizers and the user's patterns find, and then what the fallback recognizers find."""
         encoded = text.encode(errors="replace")
         found: list[Detection] = []
         fallbacks: list[Detection] = []
         for index in sorted(self._prefilters.Match(encoded) or ()):
-            if index < len(self._detectors):
-                (found if index < self._first_fallback else fallbacks).extend(self._detectors[index].find(text))
+            if index < len(self._recognizers):
+                (found if index < self._first_fallback else fallbacks).extend(self._recognizers[index].find(text))
         for pattern in self._patterns:
             if pattern.search(encoded):
                 spans = (match.span() for match in pattern.finditer(encoded.decode()))

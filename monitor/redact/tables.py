@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from monitor.redact.detector import Detection
 from monitor.redact.names import Names, is_sensitive
+from monitor.redact.recognizer import Detection
 
 LINE_NUMBER = r" {0,8}+\d{1,7}+[\t→]"  # As `cat -n` and coding agents' file readers put before each line.
 _LINE_NUMBER = re.compile(LINE_NUMBER)

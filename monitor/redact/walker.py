@@ -8,9 +8,9 @@ from itertools import accumulate, pairwise
 import msgspec
 from msgspec import Struct, structs
 
-from monitor.redact.detector import looks_random
 from monitor.redact.mentions import QUANTITY_NAME, SHORT_NUMBER, Mentions, is_worth_searching
 from monitor.redact.names import AUTH_SCHEME, Names, is_sensitive
+from monitor.redact.recognizer import looks_random
 from monitor.redact.scanner import ANSI_CODE, PLACEHOLDER, Scanner
 from monitor.trajectory import Json, Judging, Tool, Trajectory
 
@@ -45,7 +45,7 @@ class Walker:
     def __init__(self, scanner: Scanner, names: Names, mentions: Mentions | None = None) -> None:
         self._scanner, self._names, self._mentions = scanner, names, mentions
         self._texts: dict[str, str] = {}
-        self.by_context: dict[str, str] = {}  # Values that only their name or place gave away, with their placeholders.
+        self.by_context: dict[str, str] = {}  # Placeholders of the values that are known only by name or place.
 
     def record(self, node: Json, *, by_name: bool = True) -> Json:
         """Skips each part whose JSON matches no prefilter, which is far cheaper than scanning its texts in turn."""
@@ -74,7 +74,7 @@ class Walker:
         return self._scanner.may_be_in(encoded) or bool(self._mentions and self._mentions.may_be_in(encoded.decode()))
 
     def _value(self, value: Json, kind: str | None, depth: int, by_name: bool = True) -> Json:
-        """`kind` is what the name above this value says of it."""
+        """`kind` is the kind of sensitive value that its key marks, if any."""
         if value is None or isinstance(value, bool):
             return value
         if isinstance(value, dict | list | tuple):
@@ -186,7 +186,7 @@ class Walker:
         return text
 
     def _find_in_colour(self, pieces: list[str], mentions: Mentions | None, with_fallbacks: bool) -> list[_Replacement]:
-        """`pieces` are texts and ANSI codes by turns. A code may split a value, or be all that parts it from a word."""
+        """`pieces` alternate between text and ANSI codes. A code may split a value, or stand for a space."""
         visible = pieces[::2]
         starts = list(accumulate(map(len, pieces), initial=0))[::2]  # Of each visible piece, in the whole text.
         replacements = []

@@ -1,6 +1,6 @@
-"""The middle of evaluation: rebuilds claimed traces, looks up what their checks need, then checks and redacts.
+"""The CPU-heavy part of evaluation: rebuilds claimed traces, looks up what their checks need, then checks and redacts.
 
-`serve` runs this in a child process (see `worker.py`), so it only reads Redis and moves no metric.
+`serve` runs this in a child process (see `worker.py`), so it must not write to Redis or update a metric.
 """
 
 from collections.abc import Sequence
@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from monitor.dialects import Reading
 from monitor.redact import Redactor
 from monitor.review.paths import AcceptedPaths
-from monitor.roles import assess, rechecks
-from monitor.roles.assess import Outcome
-from monitor.roles.checking import Batch
+from monitor.roles import rebuilding, rechecks
+from monitor.roles.checking import RunBatch
 from monitor.roles.loops import Loops
+from monitor.roles.outcome import Outcome
 from monitor.rubric import Rubric
 from monitor.settings import Settings
 from monitor.store.database import Database
@@ -30,16 +30,16 @@ class Assessor:
 
     async def assess(self, claims: Sequence[Claim], rubrics: Sequence[Rubric]) -> list[Outcome]:
         """One outcome for each claim, in order."""
-        # A restored backup, or a flushed Redis, brings another key.
+        # The redaction key changes when a backup is restored or Redis is flushed.
         if (key := await self._database.redaction_key()) != self._key:
             self._key, self._redactor = key, Redactor.of(self._settings, key)
             self._first_results = rechecks.FirstResults(self._settings.settle)
         kept = self._first_results.take(claims, rubrics)
-        rebuilt = assess.rebuild_claims([claim for claim in claims if claim.trace_id not in kept], self._reading)
+        rebuilt = rebuilding.rebuild_claims([claim for claim in claims if claim.trace_id not in kept], self._reading)
         if kept:
             stored = await self._memories.read({key for outcome in kept.values() for key in outcome.memories})
-            outdated = rechecks.outdated(kept.values(), stored, Batch(rebuilt, key).memory_keys)
-            rebuilt += assess.rebuild_claims([outcome.claim for outcome in outdated], self._reading)
+            outdated = rechecks.outdated(kept.values(), stored, RunBatch(rebuilt, key).memory_keys)
+            rebuilt += rebuilding.rebuild_claims([outcome.claim for outcome in outdated], self._reading)
         await self._loops.route(rebuilt)
         await self._check(rebuilt, rubrics)
         outcomes = kept | {outcome.claim.trace_id: outcome for outcome in rebuilt}
@@ -48,7 +48,7 @@ class Assessor:
     async def _check(self, outcomes: Sequence[Outcome], rubrics: Sequence[Rubric]) -> None:
         task_names = {self._redactor.text(run.task) for outcome in outcomes for run in outcome.runs if run.task}
         accepted = await self._paths.for_tasks(task_names) if task_names else {}
-        batch = Batch(outcomes, self._key)
+        batch = RunBatch(outcomes, self._key)
         batch.check_and_redact(rubrics, accepted, await self._memories.read(batch.memory_keys), self._redactor)
         for outcome in batch.doubtful() if self._settings.settle else ():
             if outcome.claim.may_wait:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from monitor import scoring
 from monitor.rebuild import memory
 from monitor.redact import Redactor
-from monitor.roles.assess import Outcome, stand_in
+from monitor.roles.outcome import Outcome, stand_in
 from monitor.rubric import Rubric
 from monitor.store import memories
 from monitor.trajectory import ExpectedCall, Trajectory
@@ -30,7 +30,7 @@ class _Entry(Struct, gc=False):
         return self.outcome.runs[self.index]
 
 
-class Batch:
+class RunBatch:
     def __init__(self, outcomes: Sequence[Outcome], secret: bytes) -> None:
         self._entries = [
             _Entry(outcome, index, memories.storage_key(run, secret))
@@ -47,13 +47,13 @@ class Batch:
         stored_memories: Mapping[str, bytes],
         redactor: Redactor,
     ) -> None:
-        """Replaces each outcome's runs, and gives it their conversations' new memories. Real values end here."""
+        """Replaces each run with its checked and redacted copy, and sets each outcome's `memories`."""
         known: dict[str, memory.Memory] = {}
 
         def check(run: Trajectory, key: str | None) -> Trajectory:
             if key:
                 if key not in known:
-                    known[key] = ()  # If the stored one is damaged, it costs one run and is then replaced.
+                    known[key] = ()  # Stays if decoding fails, so that a damaged memory spoils only one run.
                     known[key] = memories.decode(stored_memories[key])
                 run = memory.recall(run, known[key])
             paths = accepted.get(redactor.text(run.task), ()) if run.task else ()

@@ -1,4 +1,4 @@
-"""The `evaluate` role: claims the traces that are due, and commits all that follows from them in one step."""
+"""The `evaluate` role: claims the traces that are due, and commits all that follows from them in one transaction."""
 
 import asyncio
 from collections.abc import Hashable
@@ -14,8 +14,8 @@ from monitor.metrics import tasks
 from monitor.metrics.labels import LABELS
 from monitor.metrics.receive import DROPPED
 from monitor.roles.alerting import Alerting
-from monitor.roles.assess import Outcome
 from monitor.roles.assessor import Assessor
+from monitor.roles.outcome import Outcome
 from monitor.roles.worker import Worker, WorkerDied
 from monitor.runtime.export import Exporter
 from monitor.runtime.loop import repeat
@@ -41,7 +41,7 @@ async def run(settings: Settings, database: Database, rubrics: LiveRubrics) -> N
     try:
         async with asyncio.TaskGroup() as group:
             group.create_task(repeat("evaluate", evaluator.evaluate_batch, pause=0.2))
-            group.create_task(repeat("pulse", evaluator.take_pulse, pause=BEAT_SECONDS))
+            group.create_task(repeat("pulse", evaluator.heartbeat, pause=BEAT_SECONDS))
             group.create_task(repeat("alerts", evaluator.show_alerts, pause=1))
             group.create_task(repeat("redis", evaluator.inspect_redis, pause=15))
             group.create_task(repeat("retention", evaluator.sweep, pause=2))
@@ -88,7 +88,7 @@ class Evaluator:
         await self._commit(outcomes)
         return more or bool(moves)
 
-    async def take_pulse(self) -> None:
+    async def heartbeat(self) -> None:
         await self._spool.beat()
         backlog = await self._spool.backlog()
         metrics.SPOOL_BYTES.set(backlog.spooled_bytes)
@@ -125,36 +125,38 @@ class Evaluator:
         sampled = {run.id: run for run in await self._dispatcher.sample(closed, self._rubrics.current, now)}
         while outcomes:
             runs = [sampled[run.id] for outcome in outcomes for run in outcome.runs]
-            if not (broken := await self._step(outcomes, runs, now).commit()):
+            if not (broken := await self._transaction(outcomes, runs, now).commit()):
                 self._report(outcomes, runs)
                 return
             outcomes = _without(outcomes, broken)
 
-    def _step(self, outcomes: list[Outcome], runs: list[Trajectory], now: float) -> Transaction:
-        step = self._database.transaction()
+    def _transaction(self, outcomes: list[Outcome], runs: list[Trajectory], now: float) -> Transaction:
+        transaction = self._database.transaction()
         if runs:
-            self._runs.add(step, runs, now)
-            self._drift.observe(step, runs, now, self._rubrics.current)
-            self._alerting.add(step, runs, self._rubrics.current, now)
-            self._dispatcher.enqueue(step, runs, now)
+            self._runs.add(transaction, runs, now)
+            self._drift.observe(transaction, runs, now, self._rubrics.current)
+            self._alerting.add(transaction, runs, self._rubrics.current, now)
+            self._dispatcher.enqueue(transaction, runs, now)
         for outcome in outcomes:
             for run_id, records in outcome.late.items():
-                self._runs.mark_late(step, run_id, records)
+                self._runs.mark_late(transaction, run_id, records)
             for run_id in outcome.late_tops.keys() & outcome.late.keys():
-                self._runs.set_ending(step, run_id, Ending.of(outcome.late_tops[run_id]))
-            self._spool.leave_notes(step, outcome.notes)
+                self._runs.set_ending(transaction, run_id, Ending.of(outcome.late_tops[run_id]))
+            self._spool.leave_notes(transaction, outcome.notes)
             if outcome.rest:
-                self._spool.compact(step, outcome.claim, outcome.state, outcome.rest, now)
+                self._spool.compact(transaction, outcome.claim, outcome.state, outcome.rest, now)
             elif outcome.action == "keep":
-                self._spool.keep(step, outcome.claim, outcome.state)
+                self._spool.keep(transaction, outcome.claim, outcome.state)
             elif outcome.action == "recheck":
-                self._spool.recheck(step, outcome.claim, now)
+                self._spool.recheck(transaction, outcome.claim, now)
             elif outcome.action == "retry":
-                self._spool.retry(step, outcome.claim, now)
+                self._spool.retry(transaction, outcome.claim, now)
         ended = [(outcome.claim, outcome.state) for outcome in outcomes if outcome.action in ("release", "move")]
-        self._spool.release(step, ended, now)
-        self._memories.write(step, {key: new for outcome in outcomes for key, new in outcome.memories.items()}, now)
-        return step
+        self._spool.release(transaction, ended, now)
+        self._memories.write(
+            transaction, {key: new for outcome in outcomes for key, new in outcome.memories.items()}, now
+        )
+        return transaction
 
     def _report(self, outcomes: list[Outcome], runs: list[Trajectory]) -> None:
         metrics.count(runs, self._rubrics.current)

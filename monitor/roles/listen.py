@@ -55,7 +55,7 @@ async def asgi(app: ASGIApp, host: str, port: int, flag: str, **options: Any) ->
         access_log=False,
         server_header=False,
         proxy_headers=False,  # --trusted-proxy is checked against the real peer.
-        timeout_keep_alive=75,  # SDKs export every 5 s, which is uvicorn's default and so a race.
+        timeout_keep_alive=75,  # The default of 5 s would close a connection just as an SDK's next export starts.
         timeout_graceful_shutdown=_GRACE_SECONDS,
         **options,
     )

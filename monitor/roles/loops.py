@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from monitor.rebuild.loops import digest
-from monitor.roles.assess import Outcome
+from monitor.roles.outcome import Outcome
 from monitor.store.spool import Spool
 from monitor.trajectory import Trajectory
 

@@ -28,5 +28,5 @@ async def _health(request: Request) -> Response:
 
 
 async def _ready(request: Request) -> Response:
-    # This port opens last and closes first, so to answer at all is to be ready.
+    # This port opens after the others and closes before them, so any answer means ready.
     return PlainTextResponse("ok\n")

@@ -18,7 +18,7 @@ from monitor.store.database import Database, outages
 from monitor.store.spool import Spool
 
 _log = structlog.get_logger()
-_INLINE_BYTES = 64 * 1024  # A smaller request costs less than handing it to a thread.
+_INLINE_BYTES = 64 * 1024  # Parsing a smaller request costs less than handing it to a thread.
 _BAD_IDS = "lack a valid trace id (16 bytes) or span id (8 bytes)"
 _INBOX_FULL = f"are evaluation events beyond the {inbox.MOST_WAITING:,} that may wait for their runs"
 
@@ -32,10 +32,10 @@ class Receiver:
         self._refusing: str | None = None
         self._has_seen_spans = False
 
-    async def accept(self, parse: Callable[[], decode.Request], size: int) -> tuple[int, str]:
+    async def accept(self, parse: Callable[[], decode.ExportRequest], size: int) -> tuple[int, str]:
         """Returns how many records were rejected for good, and why."""
 
-        def pack() -> tuple[parcels.Packed, bool]:
+        def pack() -> tuple[parcels.PackedRequest, bool]:
             request = parse()
             return parcels.pack(request, self._link_keys), isinstance(request, ExportLogsServiceRequest)
 
@@ -55,7 +55,7 @@ class Receiver:
         rejected = packed.invalid_records + sum(count for count, _ in refused if is_logs)
         return rejected, "; ".join(f"{count} {why}" for count, why in causes if count)
 
-    async def _keep_feedback(self, packed: parcels.Packed) -> list[tuple[int, str]]:
+    async def _keep_feedback(self, packed: parcels.PackedRequest) -> list[tuple[int, str]]:
         """Returns how many evaluation events were refused, for each cause."""
         read = [events.read(record, service) for record, service in packed.evaluations if not events.is_own(record)]
         valid = [submission for submission in read if submission]
@@ -64,7 +64,7 @@ class Receiver:
         inbox.DROPPED.labels("invalid").inc(len(read) - len(valid))
         return [(len(read) - len(valid), events.INVALID), (no_room, _INBOX_FULL)]
 
-    async def _spool_all(self, packed: parcels.Packed) -> None:
+    async def _spool_all(self, packed: parcels.PackedRequest) -> None:
         try:
             with outages():
                 left_out = await self._spool.add(packed.parcels)
@@ -79,7 +79,7 @@ class Receiver:
         if left_out:
             DROPPED.labels("no_room_for_links").inc(len(left_out))
 
-    def _log_first_spans(self, packed: parcels.Packed) -> None:
+    def _log_first_spans(self, packed: parcels.PackedRequest) -> None:
         self._has_seen_spans = True
         if packed.agent_records:
             _log.info("receiving agent spans")

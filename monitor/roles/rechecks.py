@@ -12,7 +12,7 @@ import msgspec
 from cachetools import TTLCache
 from msgspec.structs import replace
 
-from monitor.roles.assess import Outcome
+from monitor.roles.outcome import Outcome
 from monitor.rubric import Rubric
 from monitor.store.memories import MemoryUpdate
 from monitor.store.spool import Claim

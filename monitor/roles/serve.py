@@ -33,7 +33,7 @@ def serve(settings: Settings, *, scripted_judge: bool = False, on_ready: Callabl
     """Runs until SIGTERM or SIGINT."""
     if not settings.roles or set(settings.roles) - set(ROLES):
         raise InputError(f"--roles is {','.join(settings.roles)!r}; use one or more of {','.join(ROLES)}")
-    # Large requests are parsed in a thread. A short turn keeps it from holding up other senders and the probes.
+    # Large requests are parsed in a thread. A short time slice keeps it from delaying other senders and probes.
     sys.setswitchinterval(0.001)
     with redis_url(settings, create=True) as url:
         try:
@@ -48,7 +48,7 @@ def serve(settings: Settings, *, scripted_judge: bool = False, on_ready: Callabl
 async def _serve(settings: Settings, url: str, scripted_judge: bool, on_ready: Callable[[], None] | None) -> None:
     database = Database(url, namespace=settings.namespace, password=settings.redis_password)
     jobs, pages = _central_roles(settings, database, scripted_judge) if settings.roles != ("receive",) else ([], None)
-    if jobs:  # A sidecar stays up whatever Redis holds; its writes carry their own check.
+    if jobs:  # A sidecar must start whatever state Redis is in. Each of its writes checks the stored format.
         with suppress(Unavailable), outages():
             await database.check()
             if warning := await database.eviction_warning():
@@ -68,7 +68,7 @@ async def _serve(settings: Settings, url: str, scripted_judge: bool, on_ready: C
             )
         web = listen.asgi(ops.create_app(pages), settings.web_address, settings.web_port, "--web-port")
         addresses["web"] = await stack.enter_async_context(web)
-        gc.freeze()  # What was imported lives on, and need not be scanned at every collection.
+        gc.freeze()  # Imported modules are never freed, so the garbage collector need not scan them.
         _log.info("ready", roles=",".join(settings.roles), **addresses)
         if on_ready:
             on_ready()

@@ -17,9 +17,9 @@ from contextlib import suppress
 import uvloop
 
 from monitor.errors import Unavailable
-from monitor.roles.assess import Outcome
 from monitor.roles.assessor import Assessor
 from monitor.roles.channel import Channel
+from monitor.roles.outcome import Outcome
 from monitor.rubric import Rubric
 from monitor.runtime import logs
 from monitor.settings import Settings
@@ -73,7 +73,7 @@ class Worker:
             self._child = (_spawn(theirs), channel := await Channel.open(ours))
         try:
             await channel.send(self._setup)
-            await channel.receive()  # A process that cannot start is no trace's fault, so this is no `WorkerDied`.
+            await channel.receive()  # Not wrapped in `WorkerDied`, which would blame the batch's traces.
         except BaseException:
             self.close()
             raise

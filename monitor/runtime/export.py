@@ -1,6 +1,6 @@
 """Sends verdicts and findings to an OTLP endpoint, as `gen_ai.evaluation.result` events on the judged spans.
 
-Delivery is best effort: the store is the record, and a slow endpoint never holds up judging.
+Delivery is best effort, since every result is stored anyway. A slow endpoint never holds up judging.
 """
 
 import queue

@@ -1,4 +1,4 @@
-"""The one way in which a role repeats work: through outages, past its own faults, and watched by the probe."""
+"""Runs a role's background work in a loop that survives outages and bugs, and fails /healthz if it hangs."""
 
 import asyncio
 import time

@@ -35,7 +35,7 @@ class LiveRubrics:
         await repeat("rubrics", lambda: asyncio.to_thread(self.reload), pause=_POLL_SECONDS)
 
     def reload(self) -> None:
-        """Acts on files that have changed and then stayed the same for one poll: half a file can be a valid rubric."""
+        """Loads a change once it has stayed the same for one poll, since a half-written file may still parse."""
         stamp, previous = self._stamp(), self._seen
         self._seen = stamp
         if stamp != previous or stamp == self._loaded:

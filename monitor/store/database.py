@@ -112,9 +112,9 @@ class Database:
 
     async def _once(self, name: str, value: bytes) -> bytes:
         while (stored := await self.redis.get(self.key(name))) is None:
-            step = self.transaction()
-            step.add("SETNX", self.key(name), value)
-            await step.commit()
+            write = self.transaction()
+            write.add("SETNX", self.key(name), value)
+            await write.commit()
         return bytes(stored)
 
 

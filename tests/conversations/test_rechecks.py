@@ -2,7 +2,7 @@
 
 import pytest
 
-from monitor.roles import assess, rechecks
+from monitor.roles import rebuilding, rechecks
 from tests.conversations.test_memory import CHECK, REFUND, RUBRIC, answers, turns
 from tests.support.pipeline import Pipeline
 
@@ -16,8 +16,8 @@ def replica(database, tmp_path):
 @pytest.fixture
 def rebuilt(monkeypatch):
     """Every claim that was rebuilt."""
-    seen, rebuild = [], assess.rebuild_claims
-    monkeypatch.setattr(assess, "rebuild_claims", lambda claims, how: seen.extend(claims) or rebuild(claims, how))
+    seen, rebuild = [], rebuilding.rebuild_claims
+    monkeypatch.setattr(rebuilding, "rebuild_claims", lambda claims, how: seen.extend(claims) or rebuild(claims, how))
     return seen
 
 

@@ -1,15 +1,11 @@
-"""From claimed traces to their runs, not yet checked or redacted. No I/O."""
+"""Turns claimed traces into runs that are not yet checked or redacted. No I/O."""
 
-import traceback
 from collections.abc import Sequence
 from hashlib import blake2b
-from typing import Literal
 
 import msgspec
-import structlog
-from msgspec import Struct, field, structs
+from msgspec import Struct, structs
 
-from monitor import scoring
 from monitor.dialects import Reading
 from monitor.otlp import parcels
 from monitor.otlp.compaction import Compactor
@@ -18,15 +14,14 @@ from monitor.rebuild.closing import Closing, Reach, close, close_loop
 from monitor.rebuild.gaps import is_lone
 from monitor.rebuild.runs import is_agent_span, period
 from monitor.rebuild.trace_state import TraceState
+from monitor.roles.outcome import Outcome, stand_in
 from monitor.span import Parcel, Span, SpanOrLog
 from monitor.store import spool
-from monitor.store.memories import MemoryUpdate
 from monitor.store.spool import Claim
 from monitor.trajectory import Gap, Trajectory
 
-_log = structlog.get_logger()
 _decode_state = msgspec.msgpack.Decoder(TraceState).decode
-# Traces that pass each stage together, so that its code and their data stay in the processor's caches: a tenth faster.
+# Traces go through each stage in groups, which is a tenth faster: code and data stay in the processor's caches.
 _GROUP = 32
 
 _SEALED = Gap(
@@ -35,49 +30,6 @@ _SEALED = Gap(
     fix="Look for a loop in the agent, or start a trace for each run.",
     hides_calls=True,
 )
-_UNREADABLE = Gap(
-    kind="unreadable_trace",
-    message="Toolwatch failed on this trace, so nothing is known about its run. The fault is Toolwatch's.",
-    fix="Report it, with the lines of the log that name this trace.",
-    disables=(*scoring.CHECKS, "rules", "judge"),
-    hides_calls=True,
-)
-
-
-# What becomes of a trace's spool:
-# - release: its runs are over, so it is deleted.
-# - keep: a run is still open.
-# - compact: it has grown long, so it is replaced by a compact form of what is still open.
-# - move: it is one step of a loop, and goes to that loop's spool.
-# - recheck: its runs are not stored yet, as earlier turns of their conversation may be on their way.
-# - retry: another evaluator changed their conversation's memory meanwhile.
-Action = Literal["release", "keep", "compact", "move", "recheck", "retry"]
-
-
-class Outcome(Struct, gc=False):
-    """All that one claimed trace comes to."""
-
-    claim: Claim
-    state: bytes  # The trace's new `TraceState`.
-    runs: list[Trajectory] = field(default_factory=list)
-    late: dict[str, int] = field(default_factory=dict)  # Records, by the stored run that they missed.
-    late_tops: dict[str, Trajectory] = field(default_factory=dict)  # What late agent spans say, likewise.
-    dropped: dict[str, int] = field(default_factory=dict)  # Records, by reason.
-    action: Action = "release"
-    rest: Parcel | None = None  # For "compact".
-    loop: str = ""  # For "move".
-    call_key: str | None = None  # If it is a lone tool span.
-    notes: dict[str, str] = field(default_factory=dict)  # For other traces of its loop.
-    memories: dict[str, MemoryUpdate] = field(default_factory=dict)  # Of its runs' conversations, by key.
-
-    def put_off(self, action: Literal["recheck", "retry"]) -> None:
-        """Stores none of the trace's runs this time. One to be rechecked is still remembered, for its later turns."""
-        self.action, self.runs, self.late, self.late_tops, self.dropped, self.rest = action, [], {}, {}, {}, None
-        if action == "retry":
-            self.memories = {}
-
-    def move_to(self, loop: str) -> None:
-        self.action, self.loop, self.runs, self.state = "move", loop, [], self.claim.state
 
 
 class _Trace(Struct, gc=False):
@@ -180,11 +132,3 @@ def _top_alone(top: Run, reading: Reading) -> Trajectory:
     run = rebuild(top, reading)
     is_named = run.agent not in ("unknown", top.spans[0].resource.get("service.name"))
     return run if is_named else structs.replace(run, agent="")
-
-
-def stand_in(claim: Claim, run_id: str, error: Exception) -> Trajectory:
-    """The run that is stored in place of one that could not be evaluated."""
-    # The error's own text may quote the trace, which is not redacted yet.
-    where = "".join(traceback.format_tb(error.__traceback__, limit=-5))
-    _log.error("cannot evaluate a trace", trace_id=claim.trace_id, error=type(error).__name__, where=where)
-    return Trajectory(id=run_id, trace_ids=(claim.trace_id,), agent="unknown", gaps=(_UNREADABLE,))

@@ -1,4 +1,4 @@
-"""What every detector is, and the pieces of pattern that they share."""
+"""A recognizer finds one kind of sensitive value in a text. Here are its types, and the patterns that all share."""
 
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -18,10 +18,10 @@ class Detection(Struct, frozen=True, gc=False):
     start: int
     end: int
     kind: str
-    by_context: bool = False  # Only its surroundings gave it away, so other mentions of it must be searched for.
+    by_context: bool = False  # Known only by its name or place, so its other mentions must be searched for.
 
 
-class Detector(NamedTuple):
+class Recognizer(NamedTuple):
     """`find` runs only on texts that match `prefilter`, a cheap RE2 pattern.
 
     The prefilter must match every text in which `find` finds something, and also that text encoded as JSON.
