@@ -2,13 +2,14 @@
 
 import argparse
 import asyncio
+import re
 import statistics
 import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
-from itertools import cycle
+from itertools import cycle, islice
 from pathlib import Path
 
 import psutil
@@ -18,6 +19,7 @@ import monitor
 from bench import pages
 from bench.check_call import RUBRIC as AIRLINE
 from bench.check_call import load as load_airline
+from monitor.drafting.rubric import draft_rubric
 from monitor.history.sql import Sql
 from monitor.redact import Redactor
 from monitor.settings import Settings
@@ -67,12 +69,15 @@ def measure(recorded):
             runs = pages.traffic(asyncio.run(pages.workload_runs(folder)), seed=1)
             whole = without_scope(ROOT / "rubrics" / "refunds.yaml")
             one = "{name: policy-first, call: issue_refund, requires: lookup_policy}"
+        sample = list(islice(runs, 275))
+        mined = re.sub(r"applies_to:\n.*\n", "", draft_rubric("any", sample))
         with closing(Sql(Settings(data_dir=folder / "data"))) as sql:
             pages.fill(sql, runs, RUNS, [])
         toolwatch = Serve(folder, "--roles", "web", "--retention-days", 365).start()
         stack.callback(toolwatch.kill)
         toolwatch.web.get("/runs").raise_for_status()
-        return max(time_preview(toolwatch, *case) for case in (("One rule", f"rules: [{one}]"), ("A rubric", whole)))
+        cases = {"One rule": f"rules: [{one}]", "A mined draft": mined, "A rubric": whole}
+        return max(time_preview(toolwatch, *case) for case in cases.items())
 
 
 if __name__ == "__main__":

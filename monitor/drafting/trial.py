@@ -1,6 +1,7 @@
 """How a rule does on a set of runs, and how that agrees with what else is known about them."""
 
 from collections.abc import Iterator, Sequence
+from functools import cache
 from hashlib import blake2b
 from typing import Literal
 
@@ -67,10 +68,11 @@ class Trial:
     def __init__(self, rules: Sequence[Rule], stands_for: StandsFor | None = None) -> None:
         self._rules, self._stands_for = rules, stands_for
         self.tallies = {rule.name: Tally() for rule in rules}
+        self._rules_about = cache(lambda tool: [rule.name for rule in rules if fits(rule.call, tool)])
 
     def add(self, run: Trajectory) -> list[Finding]:
-        tools = {call.tool for call in run.calls}
-        applying = [rule for rule in self._rules if not rule.call or any(fits(rule.call, tool) for tool in tools)]
+        concerned = {name for tool in {call.tool for call in run.calls} for name in self._rules_about(tool)}
+        applying = [rule for rule in self._rules if not rule.call or rule.name in concerned]
         if not applying:
             return []
         findings, undecided = check_rules(run, applying, stands_for=self._stands_for)

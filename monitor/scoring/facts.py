@@ -11,6 +11,8 @@ from monitor.rubric.records import Texts, fits
 from monitor.scoring.values import is_whole
 from monitor.trajectory import Call, Json, Message, Trajectory
 
+_CONTAINERS = (dict, list)  # Quicker to test for than `dict | list`, which is built at each use.
+
 
 class Size(NamedTuple):
     """What it takes to hand a value to a condition."""
@@ -29,13 +31,15 @@ class Size(NamedTuple):
         values = longest = depth = 0
         level, texts = [value], []
         while level:
-            values, depth, below = values + len(level), depth + 1, list[Json]()
+            values, depth = values + len(level), depth + 1
+            below: list[Json] = []
             for item in level:
                 if isinstance(item, str):
                     texts.append(item)
-                elif isinstance(item, dict | list):
+                elif isinstance(item, _CONTAINERS):
                     below += item.values() if isinstance(item, dict) else item
-                    longest = max(longest, len(item))
+                    if len(item) > longest:
+                        longest = len(item)
             level = below
         text = "\n".join(texts)
         return cls(values + len(text) // 100, longest, depth, is_redacted(text))
@@ -57,12 +61,17 @@ class Facts:
     def __init__(self, run: Trajectory) -> None:
         self.run = run
         self._names = {call.tool for call in (*run.context.calls, *run.calls)}
-        self._sizes: dict[int, Size] = {}
+        self._tools: dict[Texts, set[str]] = {(): set()}
+        self._sizes: dict[int, Size] = {}  # By the identity of the value, as the next is by that of the call.
+        self._calls: dict[int, dict[str, Json]] = {}
         self.damage = run.disables("rules")
         self.hidden = self.damage is not None or run.hides_calls or not run.context.complete
 
     def tools(self, patterns: Texts) -> set[str]:
-        return {name for name in self._names if fits(patterns, name)}
+        """The tools called in the run or its earlier turns that fit these patterns."""
+        if patterns not in self._tools:
+            self._tools[patterns] = {name for name in self._names if fits(patterns, name)}
+        return self._tools[patterns]
 
     @cached_property
     def is_paused(self) -> bool:
@@ -72,6 +81,11 @@ class Facts:
     def steps(self) -> list[list[tuple[int, Call]]]:
         """Calls that the model asked for together: none of them could see another's result."""
         return [list(step) for _, step in groupby(enumerate(self.run.calls), lambda pair: self._step(*pair))]
+
+    @cached_property
+    def last_steps(self) -> dict[str, int]:
+        """For each tool, the index of the last step that calls it."""
+        return {call.tool: number for number, step in enumerate(self.steps) for _, call in step}
 
     @staticmethod
     def _step(at: int, call: Call) -> Hashable:
@@ -88,12 +102,15 @@ class Facts:
 
     def value_of(self, call: Call) -> dict[str, Json]:
         """A call as a condition sees it. What is not recorded is left out, so that reading it is undecided."""
+        if known := self._calls.get(id(call)):
+            return known
         status = None if call.status == "unknown" else call.status
         fields = {"tool": call.tool, "args": call.args, "result": call.result, "status": status}
         value = {name: field for name, field in fields.items() if is_whole(field)}
         # A paused call awaits its decision, and that of a resumed one may lie in a turn that is not recorded.
         if call.approval or not (call.is_pending or call.resumed or self.hidden):
             value["approval"] = call.approval
+        self._calls[id(call)] = value
         return value
 
     @cached_property

@@ -79,7 +79,10 @@ class _Enforcer:
             self._remember(call)
             if self._rule.per == "conversation":
                 self._count(call)
-        for number, step in enumerate(self._facts.steps):
+        steps = self._facts.steps
+        if self._rule.call:  # Nothing after the last call that it judges needs remembering.
+            steps = steps[: 1 + max(self._facts.last_steps.get(tool, -1) for tool in self._subjects)]
+        for number, step in enumerate(steps):
             self._step = number
             for at, call in step:
                 if call.tool in self._subjects:
