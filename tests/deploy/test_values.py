@@ -106,7 +106,7 @@ def test_grafana_gets_this_releases_links_and_prometheus_no_second_set_of_alerts
     found = render({"monitoring": EVERYTHING["monitoring"] | links | {"grafanaDatasourceUid": "mimir"}})
     [alerts] = map(yaml.safe_load, found["ConfigMap", "toolwatch-alerts"]["data"].values())
     drift = alerts["groups"][0]["rules"][0]
-    assert drift["annotations"]["runs_url"].startswith("https://watch.example/drift?agent=")
+    assert drift["annotations"]["runs_url"].startswith("https://watch.example/drift/")
     assert drift["annotations"]["runbook_url"] == "https://wiki.example/alerts#toolwatchdrift"
     assert [node["datasourceUid"] for node in drift["data"]] == ["mimir", "mimir", "__expr__"]
     assert found["ConfigMap", "toolwatch-dashboards"]["metadata"]["labels"]["grafana_dashboard"] == "1"

@@ -13,6 +13,7 @@ async def test_the_openapi_description_is_valid_and_the_answers_keep_to_it(web, 
     description = (await web.get("/api/v1/openapi.json")).json()
     validate(description)
     (group, _) = (await web.get("/api/v1/queue")).json()["groups"]
+    (problem,) = (await web.get("/api/v1/problems?criterion=on-task")).json()["problems"]
     (other,) = await store(database, make_run(flags=["policy-first"]))
     decided = (await web.post(f"/api/v1/trajectories/{other.id}/reviews", json={"decision": "confirmed"})).json()
     queries = {"compare_versions": {"agent": "support", "baseline": "1.0", "candidate": "1.1"}}
@@ -23,11 +24,13 @@ async def test_the_openapi_description_is_valid_and_the_answers_keep_to_it(web, 
         "announce_change": {"agent": "support", "version": "1.1", "why": "New prompt."},
         "post_feedback": {"name": "thumbs", "value": True, "run_id": run.id},
         "preview_rubric": {"rubric": "{name: draft, rules: [{name: first, call: refund, requires: check}]}"},
+        "change_problem": {"title": "Strays from the task"},
         "accept_episode": {"why": "Fine."},
     }
     for template, operations in description["paths"].items():
         for method, operation in operations.items():
-            name, path = operation["operationId"], template.format(id=run.id, cause=group["id"], at=decided["at"])
+            subject = problem["id"] if "/problems/" in template else run.id
+            name, path = operation["operationId"], template.format(id=subject, cause=group["id"], at=decided["at"])
             response = await web.request(method, path, params=queries.get(name), json=bodies.get(name))
             assert response.status_code == (404 if "/episodes/" in path else 200), (name, response.text)
             content = operation["responses"]["200" if response.is_success else "4XX"]["content"]

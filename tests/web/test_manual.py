@@ -17,7 +17,9 @@ async def test_the_manuals_commands_work_in_order(serve, database, redis_server,
     run, _ = await store(database, make_run(flags=["policy-first"]), make_run(user_id="ana@example.com"))
     settings = {"TOOLWATCH_TOKEN": "secret", "TOOLWATCH_REDIS_URL": redis_server.url, "TOOLWATCH_NAMESPACE": namespace}
     port = serve("--roles", "web", env=settings).web_port
-    script = "".join(re.findall(r"```sh\n(.*?)```", MANUAL, re.S)).replace("localhost:4319", f"127.0.0.1:{port}")
+    upkeep = re.findall(r"```sh\n(toolwatch (?:forget|export) .*?)```", (ROOT / "docs/history.md").read_text(), re.S)
+    blocks = [*re.findall(r"```sh\n(.*?)```", MANUAL, re.S), *upkeep]
+    script = "".join(blocks).replace("localhost:4319", f"127.0.0.1:{port}")
     path = os.pathsep.join([str(Path(sys.executable).parent), str(Path(program("curl")).parent)])
 
     env = os.environ | settings | {"RUN_ID": run.id, "PATH": path}
