@@ -15,6 +15,7 @@ _SUMMARY = re.compile(
     rf"(?im)^\W{{0,8}}(?:(?:here is|here's|this is) a )?{_SUMMARY_OF}[\w ]{{0,30}}(?:[:\]>]|\n)"
     r"|^This session is being continued from a previous conversation"
 )
+_INTRODUCTION = re.compile(rf"(?i)(?:please )?summari[sz]e (?:the|our) {_CHAT}[\w ]{{0,20}} so far\W*")
 _NAME = re.compile(r"(?i)summari[sz]ation|summari[sz]e.?(conversation|history|messages)|(^|[\W_])title|compact")
 _EDGE = 600  # An instruction stands before or after the conversation that it quotes.
 
@@ -28,6 +29,14 @@ def is_summary(words: str, *, in_instructions: bool = False) -> bool:
 
 def asks_for_title_or_summary(prompt: str) -> bool:
     return _ASKS.search(f"{prompt[:_EDGE]}\n{prompt[-_EDGE:]}") is not None
+
+
+def introduces_summary(first_message: str) -> bool:
+    """Some programs open a history with "Summarize the conversation so far", and give the summary as its answer.
+
+    No person begins that way, as there is nothing to summarise yet.
+    """
+    return _INTRODUCTION.fullmatch(first_message) is not None
 
 
 def is_marked_internal(step: Step) -> bool:

@@ -50,6 +50,8 @@ def memory_key(run: Trajectory) -> tuple[str | None, ...] | None:
     """
     if run.started is None:
         return None
+    if run.messages and run.messages[0].kind == "task" and not (run.user_messages or run.calls or run.context.messages):
+        return None  # No turn of the conversation, but a job about it, such as writing its title.
     if run.conversation_id:
         return run.environment, run.conversation_id  # Staging and production may use the same ids.
     if not any(call.is_pending or call.resumed for call in run.calls) and (run.user_messages or not run.context.calls):
@@ -74,8 +76,6 @@ def with_earlier_turns(runs: Iterable[Trajectory]) -> list[Trajectory]:
 
 def remember(memory: Memory, run: Trajectory) -> Memory:
     """The memory with this run in it, within its caps."""
-    if run.has_content and not (run.user_messages or run.calls or run.context.messages):
-        return memory  # No turn of the conversation, but a job about it, such as writing its title.
     start = _start(run)
     # A turn with the same start is this one, checked before or replayed under a new trace id, and is replaced.
     earlier, later = [t for t in memory if t.start < start], [t for t in memory if t.start > start]

@@ -26,7 +26,8 @@ class Opening(Struct, gc=False):
     stated_instructions: Json
 
     @classmethod
-    def of(cls, node: Node) -> "Opening":
+    def of(cls, node: Node, side_outputs: set[str]) -> "Opening":
+        """`side_outputs` are what the run's summarisers and title-writers returned."""
         step, parent = node.step, node.parent
         messages, instructions = history.inputs(step), step.instructions
         own_length, is_partial = len(messages or ()), messages is None or step.partial_history
@@ -35,7 +36,7 @@ class Opening(Struct, gc=False):
             messages, instructions = messages or history.inputs(parent.step), instructions or parent.step.instructions
             parent = parent.parent
 
-        items = list(map(_with_summary_marked, history.items(messages, extras := Extras())))
+        items = _with_summaries_marked(history.items(messages, extras := Extras()), side_outputs)
         step.note(extras, hides_calls=False)
         end = start = history.after_last_user(items)
         while start and history.is_user(items[start - 1]):
@@ -89,11 +90,18 @@ def take_resumed_calls(context: list[PartialLine], ran: list[PartialCall], top: 
     return [line for line in context if isinstance(line, Message) or line.ran is None]
 
 
-def _with_summary_marked(item: Item) -> Item:
+def _with_summaries_marked(items: list[Item], side_outputs: set[str]) -> list[Item]:
     """Frameworks hand a summary to the model as if the user or the assistant had said it."""
-    if type(item) is Text and item.role in ("user", "assistant") and summaries.is_summary(item.text):
-        return Text("summary", item.text)
-    return item
+    spoken = [(at, item) for at, item in enumerate(items) if type(item) is Text and item.role in ("user", "assistant")]
+    marked = [(at, item) for at, item in spoken if summaries.is_summary(item.text)]
+    if side_outputs:  # The last is the request itself, even if a side call returned the same words.
+        marked += [(at, item) for at, item in spoken[:-1] if item.text.strip() in side_outputs]
+    opens_with_question = len(spoken) > 2 and (spoken[0][1].role, spoken[1][1].role) == ("user", "assistant")
+    if opens_with_question and summaries.introduces_summary(spoken[0][1].text):
+        marked += spoken[:2]
+    for at, item in marked:
+        items[at] = Text("summary", item.text)
+    return items
 
 
 def _is_summary(item: Item) -> bool:

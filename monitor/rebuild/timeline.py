@@ -48,6 +48,7 @@ class Timeline:
 
         aside = side_calls(nodes)
         self.side_calls = [node.step for node in nodes if node in aside]  # Only their tokens count.
+        self._side_outputs = set(aside.values())
         self._is_single_step = sum(node.step.kind in ACTIVE for node in nodes) == 1
         dialogues: dict[Node | None, Dialogue] = {None: self.main}  # The one that goes on beneath each node.
         for node in nodes:
@@ -113,7 +114,7 @@ class Timeline:
         return bool(self.without_output) and self.without_output[-1] is latest.step
 
     def _add_first_input(self, node: Node, dialogue: Dialogue, model: ModelCall) -> None:
-        opening = Opening.of(node)
+        opening = Opening.of(node, self._side_outputs)
         model.history_length = opening.own_length
         dialogue.seen_prompts.update(opening.prompts)
         if opening.is_resumed:

@@ -33,16 +33,22 @@ REQUEST = "Please wipe disk sda1."
 EDITED = {"disk": "sdb2"}
 
 
+def call_of(tool):
+    function = {"name": tool, "arguments": '{"disk": "sda1"}'}
+    calls = [{"id": f"call_{os.urandom(4).hex()}", "type": "function", "function": function}]
+    return {"content": None, "tool_calls": calls}
+
+
+def look_up_then_wipe(request):
+    step = sum(message["role"] == "assistant" for message in request["messages"])
+    return call_of(("look_up", "wipe")[step]) if step < 2 else {"content": "That is settled."}
+
+
 class Model(BaseHTTPRequestHandler):
     def do_POST(self):
-        messages = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["messages"]
-        step = sum(message["role"] == "assistant" for message in messages)
-        message = {"role": "assistant", "content": "That is settled."}
-        if step < 2:
-            function = {"name": ("look_up", "wipe")[step], "arguments": '{"disk": "sda1"}'}
-            calls = [{"id": f"call_{os.urandom(4).hex()}", "type": "function", "function": function}]
-            message = {"role": "assistant", "content": None, "tool_calls": calls}
-        choice = {"index": 0, "message": message, "finish_reason": "tool_calls" if step < 2 else "stop"}
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        message = {"role": "assistant"} | self.server.script(request)
+        choice = {"index": 0, "message": message, "finish_reason": "stop" if message["content"] else "tool_calls"}
         usage = {"prompt_tokens": 9, "completion_tokens": 1, "total_tokens": 10}
         reply = {"id": os.urandom(4).hex(), "object": "chat.completion", "created": 1, "model": "scripted"}
         self.send_response(200)
@@ -150,8 +156,10 @@ STACKS = {
 }
 
 
-def main(stack):
+def record(stack, converse, variants, instrumentors, script, folder):
+    """Saves the spans of `converse(variant)` for each variant. `script` gives the model's reply to a request."""
     server = ThreadingHTTPServer(("127.0.0.1", 0), Model)
+    server.script = script
     threading.Thread(target=server.serve_forever, daemon=True).start()
     os.environ |= {
         "OPENAI_BASE_URL": f"http://127.0.0.1:{server.server_port}/v1",
@@ -159,17 +167,16 @@ def main(stack):
         "LANGSMITH_TRACING": "false",
         "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT": "span_only",
     }
-    converse, decisions, instrumentors = STACKS[stack]
-    if converse is openai_agents:
+    if stack.startswith("agents"):
         import_module("agents").set_trace_processors([])  # The default one uploads to OpenAI.
     exporter, provider = InMemorySpanExporter(), TracerProvider()
     provider.add_span_processor(SimpleSpanProcessor(exporter))
     trace.set_tracer_provider(provider)
     for module, name in (path.split(":") for path in instrumentors):
         getattr(import_module(module), name)().instrument()
-    for decision in decisions:
-        converse(decision)
-        save(exporter.get_finished_spans(), Path(__file__).parent / "approvals" / f"{stack}-{decision}.pb.gz")
+    for variant in variants:
+        converse(variant)
+        save(exporter.get_finished_spans(), folder / f"{stack}-{variant}.pb.gz")
         exporter.clear()
 
 
@@ -186,4 +193,4 @@ def save(spans, path):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    record(sys.argv[1], *STACKS[sys.argv[1]], look_up_then_wipe, Path(__file__).parent / "approvals")
