@@ -9,7 +9,7 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import accumulate, islice
-from math import inf, log2
+from math import log2
 from typing import NamedTuple
 
 from monitor.drift.features import Counts, Feature, tested
@@ -23,7 +23,7 @@ MOST_VALUES = 20  # An argument with more is taken for an id or free text.
 
 _BINS_PER_DOUBLING = 4
 _BINNED = ("number\t", "seconds\t", "tokens\t")
-_SHORTEST_SECONDS = 0.001
+_SHORTEST_SECONDS, _LARGEST = 0.001, 1e30
 _MOST_NESTED = 8
 
 _ID_OR_TIME = re.compile(
@@ -134,7 +134,7 @@ def values(counts: Counts) -> Iterator[tuple[str, str]]:
 
 
 def _binned(measure: str, number: float | None) -> tuple[str, ...]:
-    return (measure, f"{measure}\t{_bin(min(number, 1e30))}") if number and 0 < number < inf else ()
+    return (measure, f"{measure}\t{_bin(number)}") if number and 0 < number < _LARGEST else ()
 
 
 def _bin(number: float) -> int:

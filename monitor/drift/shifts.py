@@ -1,9 +1,10 @@
 """Notices when users ask for other things, or in other words. That is worth showing, and never worth an alert."""
 
+from collections import Counter
+
 from msgspec import Struct, structs
 
 from monitor.drift.episode import Shift
-from monitor.drift.features import Counts
 from monitor.drift.observation import Observation
 from monitor.drift.rates import percent
 from monitor.drift.requests import RequestKinds, checksums
@@ -16,14 +17,15 @@ _NEW = 0.01  # A word in fewer of the baseline's requests is new.
 
 
 class ShiftWatch(Struct):
-    """Counts words in blocks of runs. This is a stored format: add fields with defaults only."""
+    """Compares the words of each block of requests with the baseline's.
+
+    This is a stored format: add fields with defaults only.
+    """
 
     shifts: list[Shift] = []  # The oldest first. Only the last can be open.
-    runs: int = 0
-    first_run: str = ""
+    first_run: str = ""  # Of the block that is filling, as are the next two.
     began: float = 0
-    words: Counts = {}
-    words_without_calls: Counts = {}
+    block: list[tuple[str, bool]] = []  # Each request's words, and whether the agent called a tool for it.
     peak: float = 0  # The open shift's highest share.
 
     @property
@@ -31,17 +33,17 @@ class ShiftWatch(Struct):
         return self.shifts[-1] if self.shifts and not self.shifts[-1].ended else None
 
     def add(self, run: Observation, usual: RequestKinds, dispersion: float, now: float) -> None:
-        if not self.runs:
+        if not self.block:
             self.first_run, self.began = run.id, now
-        self.runs += 1
-        words = run.words.split()
-        for counts in (self.words, self.words_without_calls)[: 1 if "calls\t\t1" in run.features else 2]:
-            for word in words:
-                counts[word] = counts.get(word, 0) + 1
-        if (shift := self.open) and len(shift.examples) < _EXAMPLES and run.id and shift.words[0] in words:
+        self.block.append((run.words, "calls\t\t1" in run.features))
+        shift = self.open
+        if shift and len(shift.examples) < _EXAMPLES and run.id and shift.words[0] in run.words.split():
             self.shifts[-1] = structs.replace(shift, examples=(*dict.fromkeys((*shift.examples, run.id)),))
-        if self.runs >= _BLOCK_RUNS:
-            self._follow(shift, now) if (shift := self.open) else self._look(run, usual, dispersion)
+        if len(self.block) >= _BLOCK_RUNS:
+            if shift := self.open:
+                self._follow(shift, now)
+            else:
+                self._look_for_shift(run, usual, dispersion)
             self.reset()
 
     def end(self, now: float) -> None:
@@ -49,23 +51,26 @@ class ShiftWatch(Struct):
             self.shifts[-1] = structs.replace(shift, ended=timestamp(now))
 
     def reset(self) -> None:
-        self.runs, self.first_run, self.words, self.words_without_calls = 0, "", {}, {}
+        self.first_run, self.block = "", []
 
     def forget(self, run_ids: set[str]) -> None:
         """The block is dropped, since any of its words may be from these runs."""
         self.reset()
         self.shifts = [shift.without(run_ids) for shift in self.shifts]
 
-    def _look(self, run: Observation, usual: RequestKinds, dispersion: float) -> None:
+    def _look_for_shift(self, run: Observation, usual: RequestKinds, dispersion: float) -> None:
+        counts, runs = Counter(" ".join(words for words, _ in self.block).split()), len(self.block)
+        common = {word: count / runs for word, count in counts.items() if count >= _LEAST_RISE * runs}
+
         def before(word: str) -> float:
             return usual.words.get(checksums(word)[0], 0) / usual.runs
 
         def chi_squared(word: str) -> float:
-            pooled = (self.words[word] + before(word) * usual.runs) / (self.runs + usual.runs)
-            variance = pooled * (1 - pooled) * (1 / self.runs + 1 / usual.runs) * dispersion
-            return (self.words[word] / self.runs - before(word)) ** 2 / variance
+            pooled = (counts[word] + before(word) * usual.runs) / (runs + usual.runs)
+            variance = pooled * (1 - pooled) * (1 / runs + 1 / usual.runs) * dispersion
+            return (common[word] - before(word)) ** 2 / variance
 
-        risen = [word for word, runs in self.words.items() if runs / self.runs - before(word) >= _LEAST_RISE]
+        risen = [word for word, share in common.items() if share - before(word) >= _LEAST_RISE]
         risen.sort(key=lambda word: (chi_squared(word), len(word)), reverse=True)
         if risen and chi_squared(risen[0]) > _CLEAR:
             shift = Shift(
@@ -81,13 +86,13 @@ class ShiftWatch(Struct):
 
     def _follow(self, shift: Shift, now: float) -> None:
         """A shift is over when its first word is two thirds of the way back."""
-        runs = self.words.get(shift.words[0], 0)
-        after = runs / self.runs
+        marked = [has_calls for words, has_calls in self.block if f" {shift.words[0]} " in f" {words} "]
+        after = len(marked) / len(self.block)
         self.peak = max(self.peak, after)
         if after < shift.before + (self.peak - shift.before) / 3:
             self.end(now)
             return
-        without_calls = self.words_without_calls.get(shift.words[0], 0) / runs
+        without_calls = marked.count(False) / len(marked)
         kind = "a new kind of request" if shift.before < _NEW else "other requests"
         figures = f"{percent(after)} of them, up from {percent(shift.before)}"
         summary = f'{shift.subject} gets {kind}: "{shift.words[0]}" is in {figures}'
