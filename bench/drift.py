@@ -257,70 +257,48 @@ def more(sets, streams, seed):
         row(name, f"`{tool}` ({usage(healthy)[tool]:.0%})", f"{share:.0%}", baseline, f"{median(waits):.0f}", unseen)
 
 
-# Wordings: each returns, for the baseline and for the later runs, pairs of a run and a run that lends it its request.
+class Reworded:
+    """Traffic whose later requests are in words that the baseline never saw.
 
+    Each task has several recorded trials. The agent behaves as in any of them, while the request is from one half of
+    them for the baseline, and from the other half afterwards.
+    """
 
-def same_wording(trials, rng):
-    pairs = [(run, run) for run in trials]
-    return pairs, pairs
-
-
-def unseen_wording(trials, rng):
-    """The agent behaves as in any trial of the task. Half of the trials lend their words to each side."""
-    lenders, half = rng.sample(trials, len(trials)), len(trials) // 2
-    return tuple(
-        [(run, rng.choice(side)) for run in trials for _ in range(4)] for side in (lenders[:half], lenders[half:])
-    )
-
-
-def requests(sets, streams, seed):
-    print(
-        f"Streams of 5,000 runs that alarm, and the delay for a tool dropped from 30% of its runs; {streams} streams\n"
-    )
-    table(
-        "set",
-        "later requests",
-        "steady",
-        "30% of tasks x4",
-        "of those, show a shift",
-        "`cancel_reservation`: median",
-        "unseen",
-    )
-    for name, (wording, messages) in product(
-        TAU[:2], ((same_wording, None), (unseen_wording, None), (unseen_wording, 1))
-    ):
-        runs = [replace(run, user_messages=run.user_messages[:messages]) for run in sets[name]]
-        healthy, faulty = observed(runs), observed(dropped(runs, "cancel_reservation", None)[2])
+    def __init__(self, runs, healthy, faulty, rng):
+        self._healthy, self._faulty, self._rng = healthy, faulty, rng
         tasks = defaultdict(list)
         for place, run in enumerate(runs):
             tasks[run.task].append(place)
-        calm, shifted, shown, waits = [], [], [], []
+        self._tasks = [rng.sample(trials, len(trials)) for trials in tasks.values()]
+        self._commoner = set(rng.sample(range(len(tasks)), round(0.3 * len(tasks))))
+
+    def draw(self, count, *, later=True, factor=1, faults=0):
+        """A random 30% of the tasks are `factor` times as common. `faults` is the share of faulty runs."""
+        rng, weights = self._rng, [factor if task in self._commoner else 1 for task in range(len(self._tasks))]
+        for trials in rng.choices(self._tasks, weights, k=count):
+            half = len(trials) // 2
+            words = self._healthy[rng.choice(trials[half:] if later else trials[:half])].words
+            yield replace((self._faulty if rng.random() < faults else self._healthy)[rng.choice(trials)], words=words)
+
+
+def requests(sets, streams, seed):
+    print(f"Of {streams} streams of 5,000 reworded runs, those that open an episode with no change in the agent;")
+    print("and the delay when `cancel_reservation` is dropped from 30% of its runs\n")
+    table("set", "request", "steady", "30% of tasks x4", "shown as a shift", "median delay", "unseen")
+    for (label, messages), name in product({"all messages": None, "the first alone": 1}.items(), TAU[:2]):
+        runs = [replace(run, user_messages=run.user_messages[:messages]) for run in sets[name]]
+        pools = observed(runs), observed(dropped(runs, "cancel_reservation", None)[2])
+        calm, shifted, shown, waits = [], [], 0, []
         for stream in range(streams):
-            rng = random.Random(f"{seed} requests {name} {stream}")
-            sides = [wording(trials, rng) for trials in tasks.values()]
-            commoner = set(rng.sample(range(len(sides)), round(0.3 * len(sides))))
-
-            def draw(count, side, *, factor=1, faults=0):
-                weights = [factor if task in commoner else 1 for task in range(len(sides))]  # noqa: B023
-                for task in rng.choices(sides, weights, k=count):  # noqa: B023
-                    run, lender = rng.choice(task[side])  # noqa: B023
-                    yield replace((faulty if rng.random() < faults else healthy)[run], words=healthy[lender].words)  # noqa: B023
-
-            state = pack(seeded(list(draw(BASELINE, 0))).agent)
-            calm.append(first_episode(state, draw(5000, 1))[0])
-            wait, detector = first_episode(state, draw(5000, 1, factor=4))
-            shifted.append(wait), shown.append(bool(detector.agent.shifts.shifts))
-            waits.append(first_episode(state, draw(5000, 1, faults=0.3))[0])
-        label = wording.__name__.replace("_", " ") + (", first message only" if messages else "")
-        alarmed = [f"{streams - found.count(math.inf)} of {streams}" for found in (calm, shifted)]
-        row(
-            name,
-            label,
-            *alarmed,
-            f"{mean(shown):.0%}",
-            f"{median(waits):.0f}",
-            f"{waits.count(math.inf) / streams:.0%}",
-        )
+            traffic = Reworded(runs, *pools, random.Random(f"{seed} requests {name} {stream}"))
+            state = pack(seeded(list(traffic.draw(BASELINE, later=False))).agent)
+            calm.append(first_episode(state, traffic.draw(5000))[0])
+            wait, detector = first_episode(state, traffic.draw(5000, factor=4))
+            shifted.append(wait)
+            shown += bool(detector.agent.shifts.shifts)
+            waits.append(first_episode(state, traffic.draw(5000, faults=0.3))[0])
+        alarms = [streams - found.count(math.inf) for found in (calm, shifted)]
+        row(name, label, *alarms, shown, f"{median(waits):.0f}", waits.count(math.inf))
 
 
 def first_episode(state, runs):
