@@ -43,7 +43,8 @@ class Dialogue(Struct, eq=False):
     def mark_handoff(self, agent: str) -> bool:
         """Control has passed to this agent, so a call such as `transfer_to_AGENT` was a handoff. False if none was."""
         name = _letters(f"transfer to {agent}")
-        calls = [call for call in self.matcher.recent() if _letters(call.tool) == name]
+        candidates = (*self.matcher.earlier_open_calls(), *self.matcher.recent())  # A clock may put the request early.
+        calls = [call for call in candidates if _letters(call.tool) == name]
         for call in calls:
             call.handoff = agent
         return bool(calls)

@@ -64,6 +64,9 @@ class CallMatcher:
     def open_calls(self) -> list[PartialCall]:
         return [call for call in self.recent() if call.is_open]
 
+    def earlier_open_calls(self) -> list[PartialCall]:
+        return [call for call in self._earlier if call.is_open]
+
     def has_seen(self, requests: Sequence[Request]) -> bool:
         """Whether these are the latest calls, or earlier ones with the same ids."""
         keys = list(map(_key, requests))

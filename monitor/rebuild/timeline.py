@@ -50,6 +50,7 @@ class Timeline:
         self.side_calls = [node.step for node in nodes if node in aside]  # Only their tokens count.
         self._side_outputs = set(aside.values())
         self._is_single_step = sum(node.step.kind in ACTIVE for node in nodes) == 1
+        self._tools_with_spans = {node.step.name for node in nodes if node.step.kind == "tool"}
         dialogues: dict[Node | None, Dialogue] = {None: self.main}  # The one that goes on beneath each node.
         for node in nodes:
             dialogues[node] = dialogue = dialogues[node.parent]
@@ -271,7 +272,8 @@ class Timeline:
             call.handoff = target
         elif not dialogue.mark_handoff(target):
             open_calls = dialogue.matcher.open_calls()
-            if len(open_calls) == 1 and not step.name:  # The handoff's tool was given a name of its own.
+            # The handoff's tool may have been given a name of its own. A tool that has a span is a real one.
+            if len(open_calls) == 1 and not step.name and open_calls[0].tool not in self._tools_with_spans:
                 open_calls[0].handoff = target
             else:
                 self._add_message("handoff", target, node.agent)

@@ -4,6 +4,7 @@ import random
 import shlex
 import subprocess
 import sys
+from itertools import product
 
 import pytest
 from msgspec import structs
@@ -97,6 +98,14 @@ def test_a_length_limit_never_flags_a_run_or_silently_hides_a_call(captures, lim
             assert calls_left == calls or (calls_left < calls and any(run.hides_calls for run in cut)), folder
 
 
+@pytest.mark.parametrize("stack", ["openai_agents_openinference", "openai_agents_otel_v2"])
+def test_a_wrong_clock_never_swaps_a_call_with_a_handoff(shared, captures, stack):
+    spans = captures[shared / "captures" / stack / "handoff"]
+    for at, shift in product(range(len(spans)), (-150 * MS, 150 * MS)):
+        (run,) = rebuild_all([*spans[:at], moved(spans[at], shift), *spans[at + 1 :]], PLAIN)
+        assert sorted(call.tool for call in run.calls) == ["check_order", "issue_refund", "lookup_policy"]
+
+
 def test_moving_any_spans_clock_gives_the_same_calls_or_a_new_gap(traces):
     def calls(runs):
         return sorted(repr((call.tool, call.args)) for run in runs for call in run.calls)
@@ -109,7 +118,8 @@ def test_moving_any_spans_clock_gives_the_same_calls_or_a_new_gap(traces):
         whole = rebuild_all(records, PLAIN)
         for at, span in enumerate(records):
             if isinstance(span, Span):
-                shift = chance.randint(-5000, 5000) * MS
+                most = chance.choice((300, 5000))  # Small shifts reorder steps without leaving their parent's time.
+                shift = chance.randint(-most, most) * MS
                 runs = rebuild_all([*records[:at], moved(span, shift), *records[at + 1 :]], PLAIN)
                 assert calls(runs) == calls(whole) or gaps(runs) - gaps(whole), (folder, span.name, shift)
 
