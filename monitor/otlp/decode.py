@@ -78,8 +78,8 @@ def event_name(message: logs_pb2.LogRecord) -> str:
 
 
 def attributes(pairs: Iterable[KeyValue]) -> Attributes:
-    # Nearly every value is a string, and asking for one is far cheaper than asking for the kind.
-    return {pair.key: pair.value.string_value or value(pair.value) for pair in pairs}
+    # Nearly every value is a string or an integer, and reading one is far cheaper than asking for the kind.
+    return {pair.key: (own := pair.value).string_value or own.int_value or value(own) for pair in pairs}
 
 
 def value(message: AnyValue) -> Any:
