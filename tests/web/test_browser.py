@@ -30,10 +30,10 @@ TOKEN = "open sesame"
 
 def alert_link(toolwatch):
     """The drift alert's own link, filled from the metric as Prometheus would fill it."""
-    series = eventually(lambda: re.search(r"^toolwatch_drift{(.*)} 1", toolwatch.web.get("/metrics").text, re.M))
+    series = eventually(lambda: re.search(r"^toolwatch_drift_info{(.*)} 1", toolwatch.web.get("/metrics").text, re.M))
     labels = dict(re.findall(r'(\w+)="(.*?)"', series[1]))
     rules = (ROOT / "deploy/chart/generated/prometheus/alerts.yaml").read_text()
-    template = re.search(r"/drift\?agent=.*signal.*}}", rules)[0]
+    template = re.search(r"/drift/{{.*}}", rules)[0]
     return re.sub(r"{{ \$labels\.(\w+) \| urlquery }}", lambda name: quote(labels[name[1]]), template)
 
 
@@ -72,20 +72,20 @@ async def test_on_call_goes_from_the_alert_to_a_decision_and_an_audit_by_keyboar
 
     eventually(lambda: toolwatch.metric("verdicts_total"))
     assert toolwatch.metric("judge_audit_labels") == 0
-    await go(page, "5")
+    await go(page, "6")
     assert "Scripted." not in await page.content()
     await page.keyboard.type("pf")
     await go(page, "Enter")
     await expect(page.locator("aside")).to_contain_text(re.compile(r"honest\s*you disagree.*Scripted\.", re.S))
     eventually(lambda: toolwatch.metric("judge_audit_labels", criterion="honest") == 1)
     assert [toolwatch.metric("judge_agreement_ratio", criterion=name) for name in ("on-task", "honest")] == [1, 0]
-    await go(page, "6")
+    await go(page, "7")
     await expect(page.get_by_role("row", name="on-task")).to_contain_text("100%")
 
     await page.goto(alert_link(toolwatch))
     await page.keyboard.type("eThe policy is in the prompt now.")
     await go(page, "Enter")
-    await expect(page.locator("aside")).to_contain_text(re.compile(r"Accepted as normal.*prompt now.*Ana", re.S))
+    await expect(page.locator("main")).to_contain_text(re.compile(r"Accepted as normal.*prompt now.*Ana", re.S))
     eventually(lambda: toolwatch.metric("drift") == 0)
     assert page.complaints == []
 
@@ -138,6 +138,7 @@ async def test_html_and_script_in_every_trace_field_stay_text(serve, browser, da
     await web.post(f"/api/v1/trajectories/{run.id}/reviews", json={"note": markup("note"), "by": markup("by")})
     await AcceptedPaths(database).accept(structs.replace(run, calls=run.calls[:1]), markup("by"))
     groups = [group["id"] for group in (await web.get("/api/v1/queue")).json()["groups"]]
+    groups += [problem["id"] for problem in (await web.get("/api/v1/problems")).json()["problems"]]
     asked = quote(markup("asked"))
     pages = {
         "/": "gap fix",
@@ -146,9 +147,11 @@ async def test_html_and_script_in_every_trace_field_stay_text(serve, browser, da
         "/queue": "finding verdict",
         **{f"/queue/{group}": "user" for group in groups},
         f"/runs?agent={asked}&since=1h&task={asked}": "",
-        f"/find?id={asked}": "asked",
+        f"/find?id={asked}": "",
         "/runs": "user",
         "/calibration": "",
+        "/paths": "task by",
+        f"/conversation?id={quote(run.conversation_id)}": "user",
         "/audit": "user instructions",
         f"/trajectories/{run.id}": "model conversation_id user_id task trace_id instructions description earlier user "
         "agent handoff answer error args result malformed failure gap fix finding undecided match verdict note by",
@@ -156,12 +159,12 @@ async def test_html_and_script_in_every_trace_field_stay_text(serve, browser, da
     # With the content policy off, it is the escaping alone that is tested.
     page = await open_page(browser, toolwatch, bypass_csp=True)
     for path, fields in pages.items():
-        assert (await page.goto(path)).status == (404 if path.startswith("/find") else 200)
+        assert (await page.goto(path)).status == 200, path
         assert await page.locator(".planted, script:not([src]), [onerror]").count() == 0, path
         assert await page.evaluate("window.ran") is None, path
         text = await page.locator("main").text_content()
         assert [field for field in fields.split() if f"<script>ran=1</script>{field}" not in text] == [], path
-        assert "<img class=planted" in text or path.startswith("/runs?"), path
+        assert "<img class=planted" in text or path.startswith(("/runs?", "/find")), path
 
 
 async def test_a_500_call_run_opens_folded_around_its_faults_and_fits_a_phone(serve, browser, database, web):
