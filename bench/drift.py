@@ -25,11 +25,11 @@ from bench.workload import Workload
 from monitor import files
 from monitor.dialects import Reading
 from monitor.drift.detector import Detector
-from monitor.drift.live.ledger import pack, unpack
 from monitor.drift.live.queue import FOLD_SECONDS, DriftQueue
 from monitor.drift.live.store import DriftStore
+from monitor.drift.live.update import pack, unpack
 from monitor.drift.observation import observe
-from monitor.drift.state import Agent
+from monitor.drift.state import AgentState
 from monitor.scoring import score
 from monitor.store.database import Database
 from monitor.trajectory import Call
@@ -59,7 +59,7 @@ def usage(runs):
 
 
 def seeded(baseline):
-    detector = Detector(Agent("agent"))
+    detector = Detector(AgentState("agent"))
     detector.seed(baseline)
     return detector
 

@@ -8,7 +8,7 @@ from monitor.drift.detector import Detector
 from monitor.drift.episode import Ending, Episode, Severity, Shift, is_production
 from monitor.drift.features import Signal
 from monitor.drift.observation import Observation, Subject
-from monitor.drift.state import Agent
+from monitor.drift.state import AgentState
 from monitor.trajectory import Record
 
 
@@ -73,7 +73,7 @@ def backtest(runs: Sequence[Observation | None], seeds: Mapping[Subject, Sequenc
         if run.subject not in detectors:
             unnamed = seeds.get((run.agent, None), ()) if is_production(run.environment) else ()
             seed = seeds.get(run.subject, unnamed)
-            detectors[run.subject] = Detector(Agent(run.agent, environment=run.environment))
+            detectors[run.subject] = Detector(AgentState(run.agent, environment=run.environment))
             detectors[run.subject].seed([structs.replace(run, id="") for run in seed])
             reports[run.subject] = AgentReport(*run.subject, seeded=len(seed))
         detector, report = detectors[run.subject], reports[run.subject]

@@ -20,28 +20,28 @@ _QUICKEST_RECOVERY_BUCKETS, _RECOVERY_BUCKETS = 8, 36
 _OTHERS_EVERY_BUCKETS = 10
 _SAME_START_BUCKETS = 4
 _PERSUASIVE_ODDS = 1.8
-# An episode never takes in a graver change, which would then go without its own alert and be accepted with it.
-_GRAVITY = {"faults": 2, "path": 1, "arguments": 1, "values": 1, "latency": 0, "tokens": 0, None: 0}
+# A more serious change never joins an episode: it would get no alert of its own, and be accepted with the episode.
+_SERIOUSNESS = {"faults": 2, "path": 1, "arguments": 1, "values": 1, "latency": 0, "tokens": 0, None: 0}
 
 
-class Change(Struct):
+class OpenEpisode(Struct):
     """An open episode, with what it takes to follow it. This is a stored format: add fields with defaults only."""
 
     episode: Episode
-    lead: str
+    lead: str  # The feature that the episode is named after.
     shares: dict[str, tuple[int, int]]  # Hits and runs since it began, of the features that must recover.
-    buckets: int
+    buckets: int  # Since it began.
     joined: list[str] = []  # Other changes that began with it. The episode shows them all.
     phrase: str = ""  # The lead, in words.
-    witness: str = ""  # The feature that best picks out the runs that changed, to serve as examples.
+    witness: str = ""  # The feature by which example runs are chosen.
 
     def covers(self, feature: str) -> bool:
         return any(follows_from(feature, shown) for shown in (self.lead, *self.joined))
 
     def join(self, feature: str, window: Window, windows: Windows) -> bool:
-        """Takes in another change if it is as old as this one, and no graver. `window` holds its runs."""
+        """Takes in another change if it is as old as this one, and no more serious. `window` holds its runs."""
         as_old = len(window.buckets) >= len(windows.last(self.buckets).buckets) - _SAME_START_BUCKETS
-        if not as_old or _gravity(feature) > _gravity(self.lead) or len(self.joined) >= _MOST_JOINED:
+        if not as_old or _seriousness(feature) > _seriousness(self.lead) or len(self.joined) >= _MOST_JOINED:
             return False
         self.joined.append(feature)
         self._list_others(windows.last(self.buckets))
@@ -88,8 +88,8 @@ class Change(Struct):
 
     def _list_others(self, window: Window) -> None:
         """Every change that has joined, then the clearest side effect for each signal and tool."""
-        claims, baseline = _claims(window), window.baseline
-        effects = [key for key in sorted(claims, key=lambda key: -claims[key]) if claims[key] > CONFIRMED]
+        weighted, baseline = _weighted_evidence(window), window.baseline
+        effects = [key for key in sorted(weighted, key=lambda key: -weighted[key]) if weighted[key] > CONFIRMED]
         shown = {_heading(key): key for key in (self.lead, *self.joined)}
         listed = list(self.joined)
         for key in filter(self.covers, effects):
@@ -116,15 +116,15 @@ def begin(
     model: str | None,
     past: Sequence[Bucket],
     samples: Sequence[Observation],
-) -> Change:
+) -> OpenEpisode:
     """An episode for the runs in `window`, of which `runs` are the last, made of the `eligible` changes in them.
 
     `past` holds the buckets before the change, and `samples` some runs from then.
     """
     baseline, since, run = window.baseline, window.buckets, runs[-1]
-    claims = {key: claim for key, claim in _claims(window).items() if eligible(key)}
-    ranked = sorted(claims, key=lambda key: (claims[key], len(key), key), reverse=True)
-    lead = next((key for key in ranked if _gravity(key) >= _gravity(trigger)), trigger)
+    weighted = {key: claim for key, claim in _weighted_evidence(window).items() if eligible(key)}
+    ranked = sorted(weighted, key=lambda key: (weighted[key], len(key), key), reverse=True)
+    lead = next((key for key in ranked if _seriousness(key) >= _seriousness(trigger)), trigger)
     feature, (hits, among) = Feature.of(lead), window.share(lead)
     kind, rose = KINDS[feature.kind], hits > among * baseline.rate(lead)
     witness = lead if rose else _witness(lead, window)
@@ -153,9 +153,9 @@ def begin(
         ),
     )
     phrase = wording.phrase(lead, baseline, window.counts)
-    change = Change(episode, lead, {lead: (0, 0), trigger: (0, 0)}, buckets=0, phrase=phrase, witness=witness)
-    for key in (*(key for key in ranked if claims[key] > CONFIRMED), trigger):
-        if not change.covers(key) and _gravity(key) <= _gravity(lead) and len(change.joined) < _MOST_JOINED:
+    change = OpenEpisode(episode, lead, {lead: (0, 0), trigger: (0, 0)}, buckets=0, phrase=phrase, witness=witness)
+    for key in (*(key for key in ranked if weighted[key] > CONFIRMED), trigger):
+        if not change.covers(key) and _seriousness(key) <= _seriousness(lead) and len(change.joined) < _MOST_JOINED:
             change.joined.append(key)
     change._count(since, 1)
     change._add_examples(baseline, runs)
@@ -163,8 +163,8 @@ def begin(
     return change
 
 
-def _gravity(feature: str) -> int:
-    return _GRAVITY[topic(feature)]
+def _seriousness(feature: str) -> int:
+    return _SERIOUSNESS[topic(feature)]
 
 
 def _heading(key: str) -> tuple[str, str]:
@@ -175,7 +175,8 @@ def _heading(key: str) -> tuple[str, str]:
 def _normal_buckets(feature: str, window: Window, changed: int, among: int) -> int:
     """How many of the window's last buckets show the feature back in its range; 0 while that is not yet clear.
 
-    To end early takes the narrow range and 200 runs, or a partial recovery would pass on one lucky bucket.
+    Either 200 or more runs are clearly back in the usual range, or 900 are within the widest that is tolerated.
+    With fewer runs, one lucky bucket could end an episode that has only partly recovered.
     """
     baseline = window.baseline
     rate = changed / among if among else baseline.rate(feature)
@@ -194,21 +195,23 @@ def _normal_buckets(feature: str, window: Window, changed: int, among: int) -> i
     return 0
 
 
-def _claims(window: Window) -> dict[str, float]:
+def _weighted_evidence(window: Window) -> dict[str, float]:
     """The evidence for each change, weighted by how well it would explain the rest to a person."""
-    claims: dict[str, float] = {}
+    weighted: dict[str, float] = {}
     for key, evidence in window.changes.items():
         feature = Feature.of(key)
         plainer = _as_usage(feature, window) if feature.kind in ("with", "served") else key
         is_new_value = feature.kind == "value" and not window.baseline.rate(key)
-        claims[plainer] = max(claims.get(plainer, 0), evidence * KINDS[feature.kind].weight * (1 + 3 * is_new_value))
-    return claims
+        weighted[plainer] = max(
+            weighted.get(plainer, 0), evidence * KINDS[feature.kind].weight * (1 + 3 * is_new_value)
+        )
+    return weighted
 
 
 def _as_usage(conditional: Feature, window: Window) -> str:
-    """Two tools part company when one is dropped or the other spreads. Names the one that moved, if that is plain.
+    """Restates "calls A in fewer of the runs that call B" as "calls A less" or "calls B more", where one is clear.
 
-    It is not, when its share of all runs has moved too little to persuade anyone.
+    If neither tool's share of all runs has moved much, the conditional feature stays, as its figures show the change.
     """
     baseline, options = window.baseline, {conditional.key: CONFIRMED * window.baseline.dispersion}
     dropped, spread = Feature("used", conditional.tool).key, Feature("used", conditional.detail).key
@@ -222,7 +225,10 @@ def _as_usage(conditional: Feature, window: Window) -> str:
 
 
 def _witness(lead: str, window: Window) -> str:
-    """Many runs never needed a tool that is now dropped. Finds the changed population that most surely did."""
+    """The feature by which to choose examples of a dropped tool.
+
+    Many runs without the tool never needed it, so this takes the population in which it was called most reliably.
+    """
     feature, baseline = Feature.of(lead), window.baseline
     narrower = [
         key

@@ -16,11 +16,11 @@ from monitor.drift.episode import Episode
 from monitor.drift.features import KINDS, RUN, Counts, Feature, share, total
 from monitor.drift.observation import RULES_KNOWN, count
 from monitor.drift.rates import bounds, percent, shifted
-from monitor.drift.state import Agent, Track
+from monitor.drift.state import AgentState, VersionState
 from monitor.scoring import CHECKS
 from monitor.trajectory import Record
 
-Outcome = Literal["pass", "fail", "not enough data"]
+GateVerdict = Literal["pass", "fail", "not enough data"]
 RowKind = Literal["usage", "errors", "findings", "pass_rate", "drift", "values", "latency", "tokens"]
 
 LEAST_RUNS = 100
@@ -44,7 +44,7 @@ class Estimate(NamedTuple):
     high: float
 
 
-class Judged(NamedTuple):
+class PassRates(NamedTuple):
     """Both versions' pass rates under one rubric and one judge."""
 
     rubric: str
@@ -58,7 +58,7 @@ class Row(Record, kw_only=True):
     name: str  # Of a tool, a check or rule, a rubric, or a behaviour.
     baseline: float | None  # A share of the version's runs. None when it is not known.
     candidate: float | None
-    verdict: Outcome
+    verdict: GateVerdict
     note: str = ""
     scripted: bool = False  # Its verdicts are from the demo's stand-in, not from a model.
 
@@ -68,7 +68,7 @@ class Comparison(Record, kw_only=True):
     environment: str | None = None
     baseline: str
     candidate: str
-    verdict: Outcome
+    verdict: GateVerdict
     reason: str
     baseline_runs: int
     candidate_runs: int
@@ -76,7 +76,12 @@ class Comparison(Record, kw_only=True):
 
 
 def compare(
-    agent: Agent, baseline: str, candidate: str, judged: Sequence[Judged], now: float, tolerance: float | None = None
+    agent: AgentState,
+    baseline: str,
+    candidate: str,
+    judged: Sequence[PassRates],
+    now: float,
+    tolerance: float | None = None,
 ) -> Comparison:
     """`tolerance` is the largest difference in any row's share that passes. None gives each kind of row its own."""
     detector, old_tracks, new_tracks = Detector(agent), _tracks(agent, baseline), _tracks(agent, candidate)
@@ -157,7 +162,7 @@ class _Sides(NamedTuple):
             if usual.share(key)[1] and (row := self._measure(key, usual, new)):
                 yield self._unless_intended(key, row)
 
-    def pass_rate(self, judged: Judged) -> Row:
+    def pass_rate(self, judged: PassRates) -> Row:
         rubric, before, after, scripted = judged
         if before and after:
             row = _row("pass_rate", rubric, before, after, self._no_higher(before, after, _CLOSE_PASS_RATE))
@@ -183,7 +188,7 @@ class _Sides(NamedTuple):
         return _row("findings", check, before if old.known else None, after if new.known else None, verdict, note)
 
     def _new_rule(self, rule: str, new: "_Checked") -> Row:
-        """It passes if it would against a version that never broke it. It cannot fail, as the other may be worse."""
+        """A rule that the older version never had passes if it is rarely broken. It cannot fail: both may break it."""
         after, never = self._estimate(new.flagged, new.runs), Estimate(0, 0, 1)
         verdict = self._no_more_faults(after._replace(high=after.high + new.undecided / new.runs), never)
         note = "This rule was not in force for the baseline version."
@@ -224,10 +229,10 @@ class _Sides(NamedTuple):
             return structs.replace(row, verdict="pass", note="The change is intended.")
         return row
 
-    def _no_more_faults(self, after: Estimate, before: Estimate) -> Outcome:
+    def _no_more_faults(self, after: Estimate, before: Estimate) -> GateVerdict:
         return self._no_higher(after, before, _CLOSE_FAULTS + _CLOSE_FAULTS_RELATIVE * before.rate)
 
-    def _no_higher(self, this: Estimate, other: Estimate, close: float) -> Outcome:
+    def _no_higher(self, this: Estimate, other: Estimate, close: float) -> GateVerdict:
         if self.tolerance is None:
             apart = this.low > shifted(other.high, _APART)
         else:
@@ -263,25 +268,25 @@ def _largest_excess(this: Estimate, other: Estimate) -> float:
     return this.rate - other.rate + hypot(this.high - this.rate, other.rate - other.low)
 
 
-def _tracks(agent: Agent, version: str) -> list[Track]:
+def _tracks(agent: AgentState, version: str) -> list[VersionState]:
     return [track for track in agent.tracks if (track.version or "unknown") == version]
 
 
-def _counts(tracks: Sequence[Track]) -> Counts:
+def _counts(tracks: Sequence[VersionState]) -> Counts:
     return total(part for track in tracks for part in (*track.totals, count(track.pending)))
 
 
 def _row(
-    kind: RowKind, name: str, before: Estimate | None, after: Estimate | None, verdict: Outcome, note: str = ""
+    kind: RowKind, name: str, before: Estimate | None, after: Estimate | None, verdict: GateVerdict, note: str = ""
 ) -> Row:
     old, new = (side.rate if side else None for side in (before, after))
     return Row(kind=kind, name=name, baseline=old, candidate=new, verdict=verdict, note=note)
 
 
-def _episode_rows(old: Sequence[Track], new: Sequence[Track], tolerance: float | None) -> Iterator[Row]:
+def _episode_rows(old: Sequence[VersionState], new: Sequence[VersionState], tolerance: float | None) -> Iterator[Row]:
     """The candidate's open episodes. One that the other version has too is not the candidate's doing."""
 
-    def episodes(tracks: Sequence[Track]) -> list[Episode]:
+    def episodes(tracks: Sequence[VersionState]) -> list[Episode]:
         return [change.episode for track in tracks for change in track.changes]
 
     shared = {(episode.tool, episode.signal) for episode in episodes(old)}
@@ -293,7 +298,7 @@ def _episode_rows(old: Sequence[Track], new: Sequence[Track], tolerance: float |
             )
 
 
-def _worst(*verdicts: Outcome) -> Outcome:
+def _worst(*verdicts: GateVerdict) -> GateVerdict:
     return min(verdicts, key=_WORST_FIRST.index)
 
 
@@ -301,7 +306,7 @@ def _distance(row: Row) -> float:
     return abs((row.candidate or 0) - (row.baseline or 0))
 
 
-def _conclusion(rows: Sequence[Row], runs: dict[str, int]) -> tuple[Outcome, str]:
+def _conclusion(rows: Sequence[Row], runs: dict[str, int]) -> tuple[GateVerdict, str]:
     """From rows that are sorted worst first, and the runs of the baseline and the candidate."""
     verdict, fewest = rows[0].verdict if rows else "pass", min(runs, key=runs.__getitem__)
     if verdict != "fail" and runs[fewest] < LEAST_RUNS:

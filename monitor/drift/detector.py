@@ -6,13 +6,13 @@ from msgspec import structs
 
 from monitor.drift import measures, requests
 from monitor.drift.baseline import ARMED_RUNS, FULL_RUNS, MOST_FEATURES, Baseline
-from monitor.drift.change import Change, begin
+from monitor.drift.change import OpenEpisode, begin
 from monitor.drift.cusum import Cusum, set_back
 from monitor.drift.episode import Acceptance, Announcement, Ending, Episode, Peer, Readiness
 from monitor.drift.features import RUN, Counts, share, topic, total, trimmed
 from monitor.drift.observation import Observation, count
 from monitor.drift.requests import Classifier
-from monitor.drift.state import Agent, Track
+from monitor.drift.state import AgentState, VersionState
 from monitor.drift.window import CONFIRMED, Bucket, Window, Windows
 from monitor.trajectory import timestamp
 
@@ -24,7 +24,7 @@ _RECENT_BUCKETS = 40
 _MOST_MODELS, _MOST_ANNOUNCEMENTS, _MOST_ACCEPTED = 50, 50, 100
 _SAMPLES_PER_BUCKET, _MOST_SAMPLES = 3, 90
 _TOTALS_BLOCK_RUNS = 2000
-_LESSON_BUCKETS = 10  # The baseline grows by this many, once as many again have followed them.
+_GROWTH_BUCKETS = 10  # The baseline learns this many at a time, once the next ten show no change either.
 _UNFIT_TO_LEARN = 4  # Evidence of a change that is far too weak for an alarm, but enough to keep runs out.
 _REPLACED_AFTER_RUNS, _FIRST_GAP_RUNS = 500, 300
 _SHORTEST_SILENCE, _LONGEST_SILENCE = 3600, 3 * 86400
@@ -34,7 +34,7 @@ _LASTING_SHIFT_SECONDS = 86400
 class Detector:
     """Changes `agent` in place. The same calls in the same order give the same state, in any process."""
 
-    def __init__(self, agent: Agent) -> None:
+    def __init__(self, agent: AgentState) -> None:
         self.agent = agent
         self.changed: dict[str, Episode] = {}  # Each episode that has opened, grown or ended, as it is now.
         self._cusums: dict[int, Cusum] = {}
@@ -55,7 +55,7 @@ class Detector:
         self.agent.requests = [run for run in runs if run.words][-FULL_RUNS:]
         self._learn_requests(0, now=0)
 
-    def inherit(self, other: Agent) -> None:
+    def inherit(self, other: AgentState) -> None:
         """Takes over another state's baselines, and which version is held to which. Its episodes stay with it."""
         agent = self.agent
         agent.baselines, agent.usual_models, agent.samples = other.baselines, other.usual_models, other.samples
@@ -95,7 +95,7 @@ class Detector:
             if self._replaced(track) or now - track.last_seen > silence:
                 self._stop(track, now)
         for track in sorted(filter(self._replaced, self.agent.tracks), key=lambda track: -track.last_run)[1:]:
-            track.recent, track.unlearned = [], 0  # The last to be replaced may yet be the "before" of a chart.
+            track.recent, track.unlearned = [], 0  # The last version to stop keeps its buckets, for an episode's chart.
 
     def accept(self, episode_id: str, acceptance: Acceptance, now: float) -> None:
         for track in self.agent.tracks:
@@ -110,7 +110,7 @@ class Detector:
             for change in track.changes if track.version == announcement.version else ():
                 if all(map(announcement.covers, (change.lead, *change.joined))):
                     self._accept(track, change, announcement.acceptance, now)
-                    self._use_up(announcement)
+                    self._remove_announcement(announcement)
 
     def announcement(self, version: str | None, now: float) -> Announcement | None:
         current = (item for item in self.agent.announcements if item.expires > timestamp(now))
@@ -153,17 +153,17 @@ class Detector:
         )
 
     def _learn_first(self, runs: Sequence[Observation]) -> None:
-        """In whole buckets, so that they can be compared with those that follow; the rest waits."""
+        """Learns whole buckets only, as later tests use those. Runs that are left over wait for the next bucket."""
         agent, whole = self.agent, len(runs) - len(runs) % BUCKET_RUNS
         agent.baselines[0].learn(_in_buckets(runs[:whole]))
         agent.learning = list(runs[whole:]) if self.learning else []
         models = dict.fromkeys([*agent.usual_models, *(run.model for run in runs if run.model)])
         agent.usual_models = list(models)[:_MOST_MODELS]
 
-    def _track(self, run: Observation, model: str | None, now: float) -> Track:
+    def _track(self, run: Observation, model: str | None, now: float) -> VersionState:
         agent = self.agent
         if (track := self._tracks.get((run.version, model))) is None:
-            track = Track(run.version, model, self.current_baseline(), last_run=agent.runs, last_seen=now)
+            track = VersionState(run.version, model, self.current_baseline(), last_run=agent.runs, last_seen=now)
             self._tracks[run.version, model] = track
             if len(agent.tracks) >= MOST_TRACKS:
                 self._evict(now)
@@ -176,9 +176,9 @@ class Detector:
         return track
 
     def _evict(self, now: float) -> None:
-        """A flood of version names takes the places of its own kind, not those of versions with real traffic."""
+        """Drops the version with the least traffic, so that a flood of junk names cannot push out a real one."""
 
-        def worth(track: Track) -> tuple[bool, bool, int, int]:
+        def worth(track: VersionState) -> tuple[bool, bool, int, int]:
             running = not self._replaced(track)
             return bool(track.changes), running, (BUCKET_RUNS if track.totals else len(track.pending)), track.last_run
 
@@ -187,11 +187,11 @@ class Detector:
         del self._tracks[track.version, track.model]
         self._drop_unused_baselines()
 
-    def _replaced(self, track: Track) -> bool:
-        """Other versions have run for much longer than this one has ever been away."""
+    def _replaced(self, track: VersionState) -> bool:
+        """Whether the version has stopped: others have made far more runs without it than they ever did before."""
         return self.agent.runs - track.last_run > max(_REPLACED_AFTER_RUNS, 3 * track.longest_gap)
 
-    def _watch_requests(self, track: Track, run: Observation, now: float) -> None:
+    def _watch_requests(self, track: VersionState, run: Observation, now: float) -> None:
         """Gathers runs to learn the kinds of request from: at first, and again once a shift has lasted a day."""
         agent, baseline = self.agent, self.agent.baselines[track.baseline]
         if baseline.requests:
@@ -206,7 +206,7 @@ class Detector:
         agent, baseline = self.agent, self.agent.baselines[key]
         if len(runs := agent.requests) < requests.FEWEST_RUNS:
             return
-        if baseline.requests:  # The shift is the new normal, and so is what the agent does about it.
+        if baseline.requests:  # The shift has lasted, so the agent's behaviour under it becomes the baseline.
             baseline = baseline.replaced(_in_buckets(runs), lambda feature: topic(feature) != "faults")
             agent.baselines[key] = baseline
             for track in (track for track in agent.tracks if track.baseline == key):
@@ -222,7 +222,7 @@ class Detector:
     def _drifting(self) -> bool:
         return any(track.changes for track in self.agent.tracks)
 
-    def _close_bucket(self, track: Track, now: float) -> None:
+    def _close_bucket(self, track: VersionState, now: float) -> None:
         raw, track.pending, baseline = track.pending, [], self.agent.baselines[track.baseline]
         counts = baseline.without_free_values(count(raw))
         if not track.totals or track.totals[-1][RUN] >= _TOTALS_BLOCK_RUNS:
@@ -240,7 +240,7 @@ class Detector:
             samples = (structs.replace(run, words="") for run in runs[:_SAMPLES_PER_BUCKET])
             self.agent.samples = [*self.agent.samples, *samples][-_MOST_SAMPLES:]
             if not self.learning:
-                followed, learned = baseline.follow(counts), self._sharpen(track, baseline)
+                followed, learned = baseline.follow(counts), self._grow_baseline(track, baseline)
                 if followed or learned:
                     self._cusums.pop(track.baseline, None)
 
@@ -251,7 +251,7 @@ class Detector:
             self._classifiers[key] = Classifier(kinds)
         return list(map(self._classifiers[key].classified, runs))
 
-    def _test(self, track: Track, runs: Sequence[Observation], now: float) -> None:
+    def _test(self, track: VersionState, runs: Sequence[Observation], now: float) -> None:
         """Follows the open episodes, then opens one for each change that neither they nor the requests explain."""
         baseline = self.agent.baselines[track.baseline]
         windows = Windows(baseline, track.recent)
@@ -269,34 +269,34 @@ class Detector:
                     self._report(track, joined)
                 elif len(track.changes) < MOST_OPEN * (1 + (topic(trigger) == "faults")):
                     self._open(track, trigger, window, runs, now)
-            if not track.recent or self.agent.baselines.get(track.baseline) is not baseline:  # It was announced.
-                return
+            if not track.recent or self.agent.baselines.get(track.baseline) is not baseline:
+                return  # An announcement has accepted the change, so the other alarms are out of date.
 
-    def _cusum(self, track: Track) -> Cusum:
+    def _cusum(self, track: VersionState) -> Cusum:
         if track.baseline not in self._cusums:
             self._cusums[track.baseline] = Cusum(self.agent.baselines[track.baseline])
         return self._cusums[track.baseline]
 
-    def _sharpen(self, track: Track, baseline: Baseline) -> bool:
-        """Offers the baseline runs that, together with those that came after them, look just like it."""
+    def _grow_baseline(self, track: VersionState, baseline: Baseline) -> bool:
+        """Adds recent runs to the baseline, unless they or the runs after them differ from it. True if it learned."""
         if track.founded_baseline and not baseline.armed:
             baseline.learn([track.recent[-1].counts])
             return True
         track.unlearned += 1
-        if track.unlearned < 2 * _LESSON_BUCKETS:
+        if track.unlearned < 2 * _GROWTH_BUCKETS:
             return False
-        track.unlearned = _LESSON_BUCKETS
+        track.unlearned = _GROWTH_BUCKETS
         if self._drifting:
             return False
-        buckets = [bucket.counts for bucket in track.recent[-2 * _LESSON_BUCKETS :]]
-        lesson = buckets[:_LESSON_BUCKETS]
+        buckets = [bucket.counts for bucket in track.recent[-2 * _GROWTH_BUCKETS :]]
+        older = buckets[:_GROWTH_BUCKETS]
         if baseline.runs < FULL_RUNS and max(baseline.surprises(total(buckets)).values(), default=0) < _UNFIT_TO_LEARN:
-            baseline.learn(lesson)
+            baseline.learn(older)
         else:
-            baseline.learn_new_measures(total(lesson))
+            baseline.learn_new_measures(total(older))
         return True
 
-    def _open(self, track: Track, trigger: str, window: Window, runs: Sequence[Observation], now: float) -> None:
+    def _open(self, track: VersionState, trigger: str, window: Window, runs: Sequence[Observation], now: float) -> None:
         announcement = self.announcement(track.version, now)
         announced = announcement.covers if announcement else lambda _: False
         if announced(trigger) and len(window.buckets) * BUCKET_RUNS <= ARMED_RUNS:
@@ -315,16 +315,16 @@ class Detector:
         self._report(track, change)
         if announcement and announced(trigger):
             self._accept(track, change, announcement.acceptance, now, also=announced)
-            self._use_up(announcement)
+            self._remove_announcement(announcement)
 
-    def _buckets_before(self, track: Track, window: Window) -> list[Bucket]:
+    def _buckets_before(self, track: VersionState, window: Window) -> list[Bucket]:
         """The version's own, preceded by those of the version that last ran quietly."""
         own = track.recent[: -len(window.buckets)]
         peers = [other for other in self.agent.tracks if other is not track and not other.changes]
         earlier = max(peers, key=lambda peer: (bool(peer.recent), peer.last_run)).recent if peers else ()
         return [*(bucket for bucket in earlier if bucket.ended <= track.recent[0].ended), *own]
 
-    def _samples_before(self, track: Track, window: Window) -> list[Observation]:
+    def _samples_before(self, track: VersionState, window: Window) -> list[Observation]:
         """Runs that show the old behaviour: those of other versions, then this one's from before the change."""
         own = [sample for sample in self.agent.samples if sample.version == track.version]
         changed = {bucket.first_run for bucket in window.buckets}
@@ -332,10 +332,10 @@ class Detector:
         others = [sample for sample in self.agent.samples if sample.version != track.version]
         return [*reversed(others), *own[:first_changed]]
 
-    def _report(self, track: Track, change: Change) -> None:
+    def _report(self, track: VersionState, change: OpenEpisode) -> None:
         edges = self.agent.baselines[track.baseline].edges
 
-        def peer(other: Track) -> Peer:
+        def peer(other: VersionState) -> Peer:
             tails = [measures.in_tails(part, edges) for part in other.totals if change.lead in edges]
             return Peer(other.version, other.model, *share(change.lead, *other.totals, *tails))
 
@@ -344,8 +344,8 @@ class Detector:
 
     def _accept(
         self,
-        track: Track,
-        change: Change,
+        track: VersionState,
+        change: OpenEpisode,
         acceptance: Acceptance,
         now: float,
         also: Callable[[str], bool] | None = None,
@@ -367,15 +367,15 @@ class Detector:
         self._end(track, change, "accepted", now, acceptance)
         self._drop_unused_baselines()
 
-    def _use_up(self, announcement: Announcement) -> None:
+    def _remove_announcement(self, announcement: Announcement) -> None:
         self.agent.announcements = [item for item in self.agent.announcements if item != announcement]
 
-    def _stop(self, track: Track, now: float) -> None:
+    def _stop(self, track: VersionState, now: float) -> None:
         for change in track.changes:
             self._end(track, change, "stopped", now)
 
     def _end(
-        self, track: Track, change: Change, ending: Ending, now: float, acceptance: Acceptance | None = None
+        self, track: VersionState, change: OpenEpisode, ending: Ending, now: float, acceptance: Acceptance | None = None
     ) -> None:
         """Forgets the evidence too: whatever else is still changed will have to raise its own alarm."""
         episode = structs.replace(change.episode, ended=timestamp(now), ending=ending, acceptance=acceptance)
@@ -392,7 +392,7 @@ class Detector:
         self._classifiers.clear()
 
 
-def _explained(track: Track, feature: str) -> bool:
+def _explained(track: VersionState, feature: str) -> bool:
     return any(change.covers(feature) for change in track.changes)
 
 

@@ -1,7 +1,7 @@
 """Sorts requests into kinds by their words, so that the agent is compared with itself on like requests.
 
-Only words that predict what the agent does are kept, which leaves out filler in any language. The commonest sets of
-such words each found a kind, and a request belongs to the kind whose set is nearest to its own.
+Only words that predict what the agent does are kept, which leaves out filler in any language. Each of the commonest
+sets of such words defines a kind, and a request belongs to the kind whose set is nearest to its own.
 """
 
 from collections import Counter, defaultdict
@@ -21,8 +21,8 @@ REQUEST = "request\t\t"  # The feature of a run whose request has words. With a 
 UNFAMILIAR = -1  # The kind of a request that resembles none of the others.
 
 _MOST_KINDS, _RUNS_PER_KIND = 200, 4
-_MOST_WORDS, _MOST_TELLING_WORDS, _MOST_TARGETS, _MOST_FEATURES = 3000, 1000, 64, 1500
-_TELLING = 20  # Chi-squared between a word and a feature. Chance gives that in one pair of 100,000.
+_MOST_WORDS, _MOST_PREDICTIVE_WORDS, _MOST_TARGETS, _MOST_FEATURES = 3000, 1000, 64, 1500
+_PREDICTIVE = 20  # Chi-squared between a word and a feature. Chance gives that in one pair of 100,000.
 _USUALLY = 0.75  # A kind of request needs a tool if this share of its runs call it.
 _NEARLY_AS_CLOSE = 0.85  # Of the best cosine.
 _MOST_CACHED = 5000
@@ -36,8 +36,8 @@ class RequestKinds(Struct):
 
     runs: int
     words: dict[int, int]  # For each word, the runs that have it.
-    telling: list[int]  # The words that predict behaviour. A set of them is a bit mask, in this order.
-    founders: list[bytes]  # Each kind's set of words.
+    predictive: list[int]  # The words that predict behaviour. A set of them is a bit mask, in this order.
+    prototypes: list[bytes]  # Each kind's set of words.
     counts: dict[str, dict[int, int]]  # For each feature, the sample's runs of each kind that have it.
 
 
@@ -45,10 +45,10 @@ class Classifier:
     """Holds `RequestKinds` in the form that is quick to use."""
 
     def __init__(self, kinds: RequestKinds) -> None:
-        self._bits = dict.fromkeys(kinds.words, 0) | {word: 1 << at for at, word in enumerate(kinds.telling)}
-        self._founders = [int.from_bytes(founder) for founder in kinds.founders]
-        self._scales = [1 / sqrt(founder.bit_count() or 1) for founder in self._founders]
-        self._known = {founder: [kind] for kind, founder in enumerate(self._founders)}
+        self._bits = dict.fromkeys(kinds.words, 0) | {word: 1 << at for at, word in enumerate(kinds.predictive)}
+        self._prototypes = [int.from_bytes(prototype) for prototype in kinds.prototypes]
+        self._scales = [1 / sqrt(prototype.bit_count() or 1) for prototype in self._prototypes]
+        self._known = {prototype: [kind] for kind, prototype in enumerate(self._prototypes)}
         self._sizes = kinds.counts.get(RUN, {})
         self._unfamiliar_is_rare = self._sizes.get(UNFAMILIAR, 0) < 0.1 * kinds.runs
         self._uses: dict[int, dict[str, int]] = defaultdict(dict)
@@ -58,7 +58,7 @@ class Classifier:
                     self._uses[kind][Feature.of(key).tool] = runs
 
     def mask(self, words: str) -> int | None:
-        """The telling words among these. None if at least half of the words are new."""
+        """The predictive words among these. None if at least half of the words are new."""
         bits = list(map(self._bits.get, checksums(words)))
         return None if 2 * bits.count(None) >= len(bits) else sum(filter(None, bits))
 
@@ -69,7 +69,7 @@ class Classifier:
         if mask not in self._known:
             if len(self._known) > _MOST_CACHED:
                 self._known.popitem()
-            shared = map(int.bit_count, map(mask.__and__, self._founders))
+            shared = map(int.bit_count, map(mask.__and__, self._prototypes))
             cosines = list(map(mul, shared, self._scales))
             least = _NEARLY_AS_CLOSE * max(cosines, default=0)
             close = [kind for kind, cosine in enumerate(cosines) if cosine >= least] if least else []
@@ -117,15 +117,15 @@ def learn(runs: Sequence[Observation]) -> tuple[RequestKinds, Counts]:
     common = sorted(having_word, key=lambda word: -having_word[word].bit_count())[:_MOST_WORDS]
     words = [word for word in common if having_word[word].bit_count() >= 2]
     targets = _targets(having_feature, len(runs))
-    telling = [word for word in words if any(_tells(having_word[word], target, len(runs)) for target in targets)]
-    telling = telling[:_MOST_TELLING_WORDS]
-    kinds = RequestKinds(len(runs), {word: having_word[word].bit_count() for word in words}, telling, [], {})
+    predictive = [word for word in words if any(_predicts(having_word[word], target, len(runs)) for target in targets)]
+    predictive = predictive[:_MOST_PREDICTIVE_WORDS]
+    kinds = RequestKinds(len(runs), {word: having_word[word].bit_count() for word in words}, predictive, [], {})
 
     masks = Counter(map(Classifier(kinds).mask, (run.words for run in runs)))
-    founders = [
+    prototypes = [
         mask for mask, _ in masks.most_common(min(_MOST_KINDS, len(runs) // _RUNS_PER_KIND)) if mask is not None
     ]
-    kinds.founders = [founder.to_bytes((founder.bit_length() + 7) // 8) for founder in founders]
+    kinds.prototypes = [prototype.to_bytes((prototype.bit_length() + 7) // 8) for prototype in prototypes]
 
     own_kinds = list(map(Classifier(kinds).nearest, (run.words for run in runs)))
     kept = trimmed({feature: having.bit_count() for feature, having in having_feature.items()}, _MOST_FEATURES)
@@ -174,8 +174,8 @@ def _targets(having_feature: dict[str, int], runs: int) -> list[int]:
     return [having for having in distinct if 0.02 * runs <= having.bit_count() <= 0.98 * runs][:_MOST_TARGETS]
 
 
-def _tells(word: int, target: int, runs: int) -> bool:
+def _predicts(word: int, target: int, runs: int) -> bool:
     """Pearson's chi-squared test of a two-by-two table, with Yates's correction."""
     says, does, both = word.bit_count(), target.bit_count(), (word & target).bit_count()
     excess = max(0, abs(runs * both - says * does) - runs / 2)
-    return runs * excess**2 > _TELLING * says * does * (runs - says) * (runs - does)
+    return runs * excess**2 > _PREDICTIVE * says * does * (runs - says) * (runs - does)

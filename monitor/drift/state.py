@@ -6,7 +6,7 @@ This is a stored format: add fields with defaults only.
 from msgspec import Struct, field
 
 from monitor.drift.baseline import Baseline
-from monitor.drift.change import Change
+from monitor.drift.change import OpenEpisode
 from monitor.drift.cusum import Scores
 from monitor.drift.episode import Announcement
 from monitor.drift.features import Counts
@@ -15,13 +15,13 @@ from monitor.drift.shifts import ShiftWatch
 from monitor.drift.window import Bucket
 
 
-class Track(Struct):
-    """One version's runs, or those that it makes on a new model."""
+class VersionState(Struct):
+    """One version's runs, or those that it makes on a new model. Variables call it a track."""
 
     version: str | None
     model: str | None
-    baseline: int  # A key of `Agent.baselines`.
-    last_run: int  # `Agent.runs` at its last run.
+    baseline: int  # A key of `AgentState.baselines`.
+    last_run: int  # `AgentState.runs` at its last run.
     last_seen: float
     longest_gap: int = 0  # How many runs of other tracks may come between two of its own.
     longest_pause: float = 0
@@ -34,23 +34,23 @@ class Track(Struct):
 
     rises: Scores = {}
     falls: Scores = {}
-    changes: list[Change] = []  # Its open episodes.
+    changes: list[OpenEpisode] = []  # Its open episodes.
     founded_baseline: bool = False  # Its baseline began when its own change was accepted.
-    change: Change | None = None  # Where format 1 kept its one open episode.
+    change: OpenEpisode | None = None  # Where format 1 kept its one open episode.
 
     def __post_init__(self) -> None:
         if self.change:
             self.changes, self.change = [self.change], None
 
 
-class Agent(Struct):
+class AgentState(Struct):
     name: str
     runs: int = 0
     last_seen: float = 0
     baselines: dict[int, Baseline] = {}  # 0 is the first. Each accepted change adds one.
     learning: list[Observation] = []  # Towards the first baseline, from every version.
     usual_models: list[str] = []  # Those of the first baseline. Their mix is part of what is normal.
-    tracks: list[Track] = []  # In the order in which they first ran.
+    tracks: list[VersionState] = []  # In the order in which they first ran.
     samples: list[Observation] = []  # Some quiet runs, to serve as examples.
     announcements: list[Announcement] = []
     environment: str | None = None

@@ -16,7 +16,7 @@ from monitor.trajectory import Record
 CONFIRMED = THRESHOLD / 2  # The evidence that must be left once requests are allowed for.
 
 _SHORT_WINDOWS = (4, 12)  # In buckets.
-_STRETCH = 1.25  # Some requests are put in the wrong kind, so the kinds explain a little too little.
+_STRETCH = 1.25  # Some requests are put in the wrong kind, which understates what a shift explains by about this.
 _MOST_LEEWAY = 5
 _MISJUDGED_MARGIN = 2.5  # In multiples of the typical error for the other tools.
 _CLEARLY_FEWER = 3  # Evidence that a tool is called less often overall.

@@ -1,4 +1,4 @@
-"""Caps on the label values that come from traces. Whatever finds no place is counted under `other`."""
+"""Caps on the label values that come from traces. Values past a cap are counted under `other`."""
 
 import re
 import time
@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from prometheus_client.metrics import MetricWrapperBase
 
-from monitor.metrics.places import Places
+from monitor.metrics.busiest import BusiestNames
 from monitor.trajectory import Trajectory
 
 OTHER = "other"
@@ -40,7 +40,7 @@ class _Values:
     """The values of one label that have series. The busiest have the places."""
 
     def __init__(self, most: int) -> None:
-        self._places = Places(most, half_life_seconds=RETIRED_AFTER_SECONDS)
+        self._places = BusiestNames(most, half_life_seconds=RETIRED_AFTER_SECONDS)
         self.last_seen: dict[str, float] = {}
 
     def take(self, value: str, now: float) -> str:
@@ -71,7 +71,7 @@ class _Agent:
 
 
 class Labels:
-    """Hands out the places of one process. Use it from the event loop only."""
+    """Gives the label values of one process. Use it from the event loop only."""
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock, self._retired_at = clock, clock()
@@ -102,7 +102,7 @@ class Labels:
         return agent, version, self._agents[agent].environments.take(environment_label(run.environment), self._clock())
 
     def tool(self, agent_label: str, tool: str, *, real: bool) -> str:
-        """A tool is real once it was offered or has run. Invented names have few places, and never a real one's."""
+        """A tool is real once it was offered or has run. Names that a model invents have a small cap of their own."""
         places, tool = self._agents[agent_label], label(tool)
         if tool in places.tools or (not real and tool in places.undeclared_tools):
             return tool

@@ -32,12 +32,12 @@ class Alerting:
         self._database = database
         self._key = database.key("pages")  # A sorted set of gauges' labels, by the time of the last violation.
 
-    def add(self, step: Transaction, runs: Sequence[Trajectory], rubrics: Sequence[Rubric], now: float) -> None:
+    def add(self, transaction: Transaction, runs: Sequence[Trajectory], rubrics: Sequence[Rubric], now: float) -> None:
         if pages := {page for run in runs if run.findings for page in _pages(run, rubrics)}:
             for page in pages:
-                step.add("ZADD", self._key, now, msgspec.json.encode(page))
-            step.add("ZREMRANGEBYRANK", self._key, 0, -MOST_PAGES - 1)
-            step.add("EXPIRE", self._key, PAGE_SECONDS)
+                transaction.add("ZADD", self._key, now, msgspec.json.encode(page))
+            transaction.add("ZREMRANGEBYRANK", self._key, 0, -MOST_PAGES - 1)
+            transaction.add("EXPIRE", self._key, PAGE_SECONDS)
 
     async def show(self, rubrics: Sequence[Rubric]) -> None:
         # Drift's baselines name the agents that have gone silent, whose alerts need an owner too.

@@ -13,7 +13,7 @@ from monitor.drift.detector import MOST_TRACKS, Detector
 from monitor.drift.episode import Acceptance, Announcement
 from monitor.drift.observation import observe
 from monitor.drift.rates import bounds
-from monitor.drift.state import Agent
+from monitor.drift.state import AgentState
 from monitor.trajectory import Call, timestamp
 from tests.support.drift import Watch
 
@@ -46,7 +46,7 @@ def test_bounds_agree_with_scipy(runs, rate):
     assert bounds(hits, runs) == pytest.approx(tuple(expected), abs=1e-3)
 
 
-def test_a_baseline_is_armed_at_500_runs_then_sharpens_and_then_stays():
+def test_a_baseline_is_armed_at_500_runs_then_grow_baselines_and_then_stays():
     watch = Watch(baseline=0).send(499)
     assert (watch.detector.readiness().ready, watch.detector.readiness().runs) == (False, 499)
     assert watch.send(1).detector.readiness().ready
@@ -219,6 +219,8 @@ def test_storing_the_state_at_any_point_changes_nothing():
     for behaviour in [{}] * 30 + [{"policy": 0.3}] * 10 + [{}] * 10:
         whole.send(61, **behaviour)
         episodes |= stored.send(61, **behaviour).detector.changed
-        stored.detector = Detector(msgspec.msgpack.decode(msgspec.msgpack.encode(stored.detector.agent), type=Agent))
+        stored.detector = Detector(
+            msgspec.msgpack.decode(msgspec.msgpack.encode(stored.detector.agent), type=AgentState)
+        )
     assert stored.detector.agent == whole.detector.agent
     assert list(episodes.values()) == [whole.episode]

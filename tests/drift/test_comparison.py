@@ -8,7 +8,7 @@ from click.testing import CliRunner
 from msgspec.structs import replace
 
 from monitor.cli import main
-from monitor.drift.comparison import Estimate, Judged, compare
+from monitor.drift.comparison import Estimate, PassRates, compare
 from monitor.drift.episode import Acceptance
 from monitor.judge.estimates import judged_rate
 from monitor.rubric.records import Rubric, Rule
@@ -86,7 +86,7 @@ def test_an_accepted_change_of_tools_passes():
 )
 def test_the_pass_rate_counts_where_there_is_a_judge(candidate, verdict):
     watch = Watch().send(1000).send(1000, version="1.5.0")
-    assert compared(watch, [Judged("refunds", Estimate(0.8, 0.76, 0.84), candidate)]).verdict == verdict
+    assert compared(watch, [PassRates("refunds", Estimate(0.8, 0.76, 0.84), candidate)]).verdict == verdict
 
 
 @pytest.mark.parametrize("verdicts", [20, 50, 200])
@@ -111,7 +111,7 @@ def test_the_pass_rate_s_interval_holds_with_few_verdicts_and_unequal_weights(
 def test_six_failures_in_fifty_verdicts_do_not_pass_for_weighing_little():
     watch = Watch().send(1000).send(1000, version="1.5.0")
     old, new = (judged_rate(*tallies(v)) for v in ([(True, 0.02)] * 200, [(False, 0.05)] * 6 + [(True, 0.02)] * 44))
-    judged = Judged("refunds", *(Estimate(it.rate, it.low, it.high) for it in (old, new)))
+    judged = PassRates("refunds", *(Estimate(it.rate, it.low, it.high) for it in (old, new)))
     assert compared(watch, [judged]).verdict == "not enough data"
 
 

@@ -11,7 +11,7 @@ from monitor.cli import main
 from monitor.drift.comparison import compare
 from monitor.drift.detector import Detector
 from monitor.drift.episode import Acceptance
-from monitor.drift.state import Agent
+from monitor.drift.state import AgentState
 from monitor.trajectory import Call
 from tests.support.drift import Watch
 from tests.support.sre import Sre
@@ -152,7 +152,7 @@ def test_a_baseline_of_format_1_keeps_detecting_while_the_new_signals_learn():
 
     def upgraded():
         watch = sre(baseline=4000)
-        watch.detector = Detector(msgspec.convert(as_released(msgspec.to_builtins(watch.detector.agent)), Agent))
+        watch.detector = Detector(msgspec.convert(as_released(msgspec.to_builtins(watch.detector.agent)), AgentState))
         return watch
 
     assert upgraded().send(200, logs=0).episode.tool == "get_logs"

@@ -8,13 +8,13 @@ import pytest
 from msgspec.structs import replace
 
 from monitor.drift.detector import Detector
-from monitor.drift.live import ledger as drift_ledger
 from monitor.drift.live import queue as drift_queue
-from monitor.drift.live.ledger import MOST_SUBJECTS
+from monitor.drift.live import update as drift_update
 from monitor.drift.live.queue import DriftQueue
 from monitor.drift.live.store import DriftBackup, DriftStore
+from monitor.drift.live.update import MOST_SUBJECTS
 from monitor.drift.observation import observe
-from monitor.drift.state import Agent
+from monitor.drift.state import AgentState
 from monitor.errors import InputError
 from monitor.judge.live import calibration
 from monitor.judge.live.calibration import Calibration
@@ -51,7 +51,7 @@ async def episode(database, store, traffic):
 
 
 async def test_racing_replicas_reach_the_state_of_one_detector(database, store, traffic, redis_server, namespace):
-    alone, counted, sending = Detector(Agent("support")), [], True
+    alone, counted, sending = Detector(AgentState("support")), [], True
 
     async def replica():
         own = Database(redis_server.url, namespace=namespace)
@@ -68,7 +68,7 @@ async def test_racing_replicas_reach_the_state_of_one_detector(database, store, 
     sending = False
     await replicas
     assert sum(counted) == 40 * 37
-    assert await drift_ledger.read_agent(database, "support") == alone.agent
+    assert await drift_update.read_agent(database, "support") == alone.agent
     assert await store.episodes() == list(alone.changed.values()) != []
     assert await DriftQueue(database).backlog() == (0, 0)
 
@@ -214,7 +214,7 @@ async def test_examples_are_pinned_until_forgotten_or_their_episode_is_dropped(
     left = episode.examples - {episode.examples_before[0], episode.examples_after[0]}
     assert await pinned(database) == (await store.episode(episode.id)).examples == left
 
-    monkeypatch.setattr(drift_ledger, "MOST_ENDED", 1)
+    monkeypatch.setattr(drift_update, "MOST_ENDED", 1)
     await folded(database, traffic.runs(100, errors=1))
     assert await pinned(database) > left
     await folded(database, traffic.runs(200))

@@ -7,7 +7,7 @@ import random
 from monitor.drift.detector import Detector
 from monitor.drift.live.store import DriftStore
 from monitor.drift.observation import observe
-from monitor.drift.state import Agent
+from monitor.drift.state import AgentState
 from monitor.trajectory import Call, Trajectory
 
 
@@ -38,7 +38,7 @@ class Watch:
 
     def __init__(self, seed=0, baseline=2000, *, traffic=Traffic, rubrics=(), **behaviour):
         self.rubrics = rubrics
-        self.traffic, self.detector, self.now, self.seen = traffic(seed), Detector(Agent("support")), 0, {}
+        self.traffic, self.detector, self.now, self.seen = traffic(seed), Detector(AgentState("support")), 0, {}
         self.detector.seed([observe(run) for run in self.traffic.runs(baseline, **behaviour)])
 
     def send(self, count, **behaviour):

@@ -1,7 +1,7 @@
 import pytest
 
 from monitor.admin import forget
-from monitor.drift.live.ledger import read_agent
+from monitor.drift.live.update import read_agent
 from monitor.judge.live.conversations import Conversations
 from monitor.judge.live.jobs import DeadLetter, Job, Jobs
 from monitor.settings import Settings

@@ -1,6 +1,6 @@
 """The judge's view of two versions, in the form that their comparison takes."""
 
-from monitor.drift.comparison import Estimate, Judged
+from monitor.drift.comparison import Estimate, PassRates
 from monitor.judge.estimates import OVERALL
 from monitor.judge.live.calibration import Calibration
 from monitor.store.database import Database
@@ -8,7 +8,7 @@ from monitor.store.database import Database
 
 async def pass_rates(
     database: Database, agent: str, environment: str | None, baseline: str, candidate: str
-) -> list[Judged]:
+) -> list[PassRates]:
     """For each rubric, under its newest judge of either version: two judges' figures cannot be compared."""
     rates = await Calibration(database).pass_rates(agent, environment)
     rates = [
@@ -20,5 +20,5 @@ async def pass_rates(
         corrected = all(rate.corrected for rate in alike)
         intervals = {rate.version or "unknown": rate.corrected if corrected else rate.judge for rate in alike}
         estimates = {version: Estimate(it.rate, it.low, it.high) for version, it in intervals.items() if it}
-        found.append(Judged(rubric, estimates.get(baseline), estimates.get(candidate), alike[0].scripted))
+        found.append(PassRates(rubric, estimates.get(baseline), estimates.get(candidate), alike[0].scripted))
     return found

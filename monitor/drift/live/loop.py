@@ -9,7 +9,7 @@ import structlog
 from monitor import files
 from monitor.dialects import Reading
 from monitor.drift.live import metrics
-from monitor.drift.live.queue import DriftQueue, Folded
+from monitor.drift.live.queue import DriftQueue, FoldResult
 from monitor.drift.live.store import DriftStore
 from monitor.drift.observation import Observation, Subject, by_subject, observe
 from monitor.errors import InputError
@@ -42,7 +42,7 @@ class _Watcher:
         self._next_tidy = 0.0
 
     async def work(self) -> bool:
-        folded = Folded()
+        folded = FoldResult()
         if tidy := time.monotonic() >= self._next_tidy:
             self._next_tidy = time.monotonic() + _TIDY_SECONDS
         if tidy or await self._queue.due():
@@ -84,7 +84,7 @@ def _read_seed(path: Path, settings: Settings) -> list[Trajectory]:
     return [score(run, rubrics) for run in runs]
 
 
-def _account(folded: Folded) -> None:
+def _account(folded: FoldResult) -> None:
     metrics.RUNS.labels("counted").inc(folded.counted)
     metrics.RUNS.labels("calls_hidden").inc(folded.hidden)
     metrics.RUNS.labels("too_many_agents").inc(folded.unplaced)

@@ -9,7 +9,7 @@ import zstandard
 
 from monitor.drift.detector import Detector
 from monitor.drift.episode import Episode
-from monitor.drift.live.ledger import MOST_BATCHES, Ledger, pack, read_episodes
+from monitor.drift.live.update import MOST_BATCHES, StateUpdate, pack, read_episodes
 from monitor.drift.observation import Observation, Subject
 from monitor.store.database import Database
 from monitor.store.transaction import Transaction
@@ -25,7 +25,7 @@ class _Batch(Record, array_like=True):
     hidden: int
 
 
-class Folded(Record):
+class FoldResult(Record):
     """What one committed fold did."""
 
     counted: int = 0
@@ -40,42 +40,42 @@ class DriftQueue:
         self._database = database
         self._queue, self._head = database.key("drift", "queue"), database.key("drift", "head")
 
-    def push(self, step: Transaction, runs: Sequence[Observation | None], now: float) -> None:
+    def push(self, transaction: Transaction, runs: Sequence[Observation | None], now: float) -> None:
         visible = [run for run in runs if run]
         batch = _Batch(now, visible, hidden=len(runs) - len(visible))
-        step.add("XADD", self._queue, "MAXLEN", MOST_BATCHES, "*", "batch", pack(batch))
+        transaction.add("XADD", self._queue, "MAXLEN", MOST_BATCHES, "*", "batch", pack(batch))
 
     async def due(self) -> bool:
         """By Redis's clock, so that many replicas fold no more often than one."""
         latest = int((await self._database.now() - FOLD_SECONDS) * 1000)
         return bool(await self._database.redis.xrange(self._queue, max=latest, count=1))
 
-    async def fold(self, *, tidy: bool = False) -> Folded:
+    async def fold(self, *, tidy: bool = False) -> FoldResult:
         """Feeds the oldest batches to the detector. With `tidy`, also ends the episodes of silent versions."""
-        ledger, redis = await Ledger.begin(self._database), self._database.redis
+        update, redis = await StateUpdate.begin(self._database), self._database.redis
         entries = await redis.xrange(self._queue, count=_BATCHES_PER_FOLD)
         if not entries and not tidy:
-            return Folded()
+            return FoldResult()
         were_open = {episode.id: episode for episode in await read_episodes(self._database, "open")}
         runs, hidden = await asyncio.to_thread(_by_subject, [fields[b"batch"] for _, fields in entries])
         detectors, counted = list[Detector](), 0
         busiest_first = sorted(runs, key=lambda subject: -len(runs[subject]))
         drifting = [(episode.agent, episode.environment) for episode in were_open.values() if tidy]
         for subject in dict.fromkeys([*busiest_first, *drifting]):
-            if detector := await ledger.detector(subject, len(runs[subject])):
+            if detector := await update.detector(subject, len(runs[subject])):
                 await asyncio.to_thread(_feed, detector, runs[subject])
                 if len(entries) < _BATCHES_PER_FOLD:  # With batches still waiting, a version only seems silent.
-                    detector.tidy(ledger.now)
+                    detector.tidy(update.now)
                 detectors.append(detector)
                 counted += len(runs[subject])
         if entries:
-            ledger.step.add("XDEL", self._queue, *(entry for entry, _ in entries))
-            ledger.step.add("HINCRBY", self._head, "folded", len(entries))
-        if not (detectors or entries) or not await ledger.commit():
-            return Folded()
-        news = tuple(episode for episode in ledger.episodes.values() if episode.ended or episode.id not in were_open)
+            update.transaction.add("XDEL", self._queue, *(entry for entry, _ in entries))
+            update.transaction.add("HINCRBY", self._head, "folded", len(entries))
+        if not (detectors or entries) or not await update.commit():
+            return FoldResult()
+        news = tuple(episode for episode in update.episodes.values() if episode.ended or episode.id not in were_open)
         unplaced = sum(map(len, runs.values())) - counted
-        return Folded(counted, hidden, unplaced, news, more=len(entries) == _BATCHES_PER_FOLD)
+        return FoldResult(counted, hidden, unplaced, news, more=len(entries) == _BATCHES_PER_FOLD)
 
     async def backlog(self) -> tuple[int, int]:
         """The batches that wait, and those that were ever pushed out of a full queue."""

@@ -8,11 +8,11 @@ from monitor.drift.comparison import Comparison, compare
 from monitor.drift.detector import Detector
 from monitor.drift.episode import Acceptance, Announcement, Episode, Readiness, signature
 from monitor.drift.live.judged import pass_rates
-from monitor.drift.live.ledger import MOST_SUBJECTS, Ledger, read_agent, read_episodes, read_readiness
 from monitor.drift.live.metrics import labels_of
 from monitor.drift.live.queue import DriftQueue
+from monitor.drift.live.update import MOST_SUBJECTS, StateUpdate, read_agent, read_episodes, read_readiness
 from monitor.drift.observation import Observation, Subject, observe
-from monitor.drift.state import Agent
+from monitor.drift.state import AgentState
 from monitor.errors import InputError, Unavailable
 from monitor.names import short_name
 from monitor.rubric import Rubric
@@ -23,7 +23,7 @@ from monitor.trajectory import Record, Trajectory, timestamp
 ANNOUNCED_FOR_SECONDS = 7 * 86400
 _MOST_ANNOUNCED_TOOLS = 100
 _ATTEMPTS = 100
-_RUNS_FOR_A_DECISION = 100  # What a person's announcement or restore weighs, when every place is taken.
+_RUNS_FOR_A_DECISION = 100  # At the cap on baselines, an announcement or a restore counts as this much traffic.
 
 _Result = TypeVar("_Result")
 
@@ -48,16 +48,16 @@ class DriftStore:
         self._database = database
 
     def observe(
-        self, step: Transaction, runs: Sequence[Trajectory], now: float, rubrics: Sequence[Rubric] = ()
+        self, transaction: Transaction, runs: Sequence[Trajectory], now: float, rubrics: Sequence[Rubric] = ()
     ) -> None:
         if runs:
-            DriftQueue(self._database).push(step, [observe(run, rubrics) for run in runs], now)
+            DriftQueue(self._database).push(transaction, [observe(run, rubrics) for run in runs], now)
 
     async def seed(self, subject: Subject, runs: Sequence[Observation]) -> bool:
         """Makes these runs an agent's baseline. False if it already has as good a one, or has no place."""
 
-        async def work(ledger: Ledger) -> bool:
-            detector = await ledger.detector(subject, len(runs))
+        async def work(update: StateUpdate) -> bool:
+            detector = await update.detector(subject, len(runs))
             if not detector or not detector.learning or detector.readiness().runs >= len(runs):
                 return False
             detector.seed(runs)
@@ -85,13 +85,13 @@ class DriftStore:
             filters = zip((agent, version, tool, signal, environment), own, labels_of(episode), strict=True)
             return all(not asked or short_name(asked) in values for asked, *values in filters)
 
-        shelves = [await read_episodes(self._database, shelf) for shelf in ("open", "ended")[: 1 if open_only else 2]]
-        latest = {episode.id: episode for shelf in shelves for episode in shelf}.values()
+        found = [await read_episodes(self._database, status) for status in ("open", "ended")[: 1 if open_only else 2]]
+        latest = {episode.id: episode for status in found for episode in status}.values()
         return sorted(filter(wanted, latest), key=lambda episode: (not episode.ended, episode.detected), reverse=True)
 
     async def episode(self, episode_id: str) -> Episode | None:
-        for shelf in ("open", "ended"):
-            if found := await read_episodes(self._database, shelf, [episode_id]):
+        for status in ("open", "ended"):
+            if found := await read_episodes(self._database, status, [episode_id]):
                 return found[0]
         return None
 
@@ -99,15 +99,15 @@ class DriftStore:
         """Makes an episode's behaviour the new normal. Accepting it again changes nothing."""
         by, why = signature(by, why)
 
-        async def work(ledger: Ledger) -> Episode | None:
+        async def work(update: StateUpdate) -> Episode | None:
             if (episode := await self.episode(episode_id)) is None or episode.acceptance:
                 return episode
             if episode.ended:
                 raise InputError(
                     f"this episode ended at {episode.ended} ({episode.ending}); there is nothing to accept"
                 )
-            detector = await self._detector(ledger, (episode.agent, episode.environment))
-            detector.accept(episode.id, Acceptance(by=by, why=why, at=timestamp(ledger.now)), ledger.now)
+            detector = await self._detector(update, (episode.agent, episode.environment))
+            detector.accept(episode.id, Acceptance(by=by, why=why, at=timestamp(update.now)), update.now)
             return detector.changed.get(episode.id)
 
         return await self._change(work)
@@ -120,19 +120,19 @@ class DriftStore:
         if len(tools) > _MOST_ANNOUNCED_TOOLS:
             raise InputError(f"an announcement names at most {_MOST_ANNOUNCED_TOOLS} tools; name none to cover all")
 
-        async def work(ledger: Ledger) -> Announcement:
+        async def work(update: StateUpdate) -> Announcement:
             announcement = Announcement(
                 agent=short_name(agent),
                 version=short_name(version),
                 tools=tuple(map(short_name, tools)),
                 by=by,
                 why=why,
-                at=timestamp(ledger.now),
-                expires=timestamp(ledger.now + ANNOUNCED_FOR_SECONDS),
+                at=timestamp(update.now),
+                expires=timestamp(update.now + ANNOUNCED_FOR_SECONDS),
             )
             for environment in await self._environments(agent) or [None]:
-                detector = await self._detector(ledger, (announcement.agent, environment), _RUNS_FOR_A_DECISION)
-                detector.announce(announcement, ledger.now)
+                detector = await self._detector(update, (announcement.agent, environment), _RUNS_FOR_A_DECISION)
+                detector.announce(announcement, update.now)
             return announcement
 
         return await self._change(work)
@@ -158,7 +158,7 @@ class DriftStore:
             environment = best.environment if best else None
         state = await read_agent(self._database, short_name(agent), environment)
         return compare(
-            state or Agent(short_name(agent), environment=environment),
+            state or AgentState(short_name(agent), environment=environment),
             short_name(baseline),
             short_name(candidate),
             await pass_rates(self._database, agent, environment, baseline, candidate),
@@ -171,12 +171,12 @@ class DriftStore:
         while (await DriftQueue(self._database).fold()).more:  # The queue holds ids too.
             pass
 
-        async def work(ledger: Ledger) -> None:
+        async def work(update: StateUpdate) -> None:
             for episode in await read_episodes(self._database, "ended"):
                 if gone & {episode.first_run, *episode.examples}:
-                    ledger.episodes[episode.id] = episode.without(gone)
+                    update.episodes[episode.id] = episode.without(gone)
             for item in await self.baselines():
-                (await self._detector(ledger, (item.agent, item.environment))).forget(gone)
+                (await self._detector(update, (item.agent, item.environment))).forget(gone)
 
         await self._change(work)
 
@@ -192,23 +192,23 @@ class DriftStore:
     async def restore(self, backup: DriftBackup) -> None:
         """An agent whose baseline is already armed keeps it."""
 
-        async def work(ledger: Ledger) -> None:
-            ledger.episodes |= {episode.id: episode for episode in backup.accepted if episode.ended}
+        async def work(update: StateUpdate) -> None:
+            update.episodes |= {episode.id: episode for episode in backup.accepted if episode.ended}
             for saved in backup.agents:
-                detector = await self._detector(ledger, (saved.name, saved.environment), _RUNS_FOR_A_DECISION)
+                detector = await self._detector(update, (saved.name, saved.environment), _RUNS_FOR_A_DECISION)
                 if saved.baseline and detector.learning:
                     agent = detector.agent
                     agent.baselines, agent.learning, agent.usual_models = {0: saved.baseline}, [], [*saved.usual_models]
                 for announcement in saved.announcements:
-                    detector.announce(announcement, ledger.now)
+                    detector.announce(announcement, update.now)
 
         await self._change(work)
 
-    async def _change(self, work: Callable[[Ledger], Awaitable[_Result]]) -> _Result:
+    async def _change(self, work: Callable[[StateUpdate], Awaitable[_Result]]) -> _Result:
         for _ in range(_ATTEMPTS):
-            ledger = await Ledger.begin(self._database)
-            result = await work(ledger)
-            if await ledger.commit():
+            update = await StateUpdate.begin(self._database)
+            result = await work(update)
+            if await update.commit():
                 return result
         raise Unavailable("overloaded", "the drift detector is working through a backlog; try again")
 
@@ -216,7 +216,7 @@ class DriftStore:
         return [item.environment for item in await self.baselines() if item.agent == short_name(agent)]
 
     @staticmethod
-    async def _detector(ledger: Ledger, subject: Subject, runs: int = 0) -> Detector:
-        if (detector := await ledger.detector(subject, runs)) is None:
+    async def _detector(update: StateUpdate, subject: Subject, runs: int = 0) -> Detector:
+        if (detector := await update.detector(subject, runs)) is None:
             raise InputError(f"{subject[0]!r} is a new agent, and busier ones have all {MOST_SUBJECTS} baselines")
         return detector

@@ -1,7 +1,7 @@
 """The detector's state in Redis, and the one way to change it: read, work, and commit if nobody else has.
 
 Keys, under `drift:`
-    head       the revision, the places, and how many batches were folded and dropped
+    head       the revision, each subject's traffic (`places`), and how many batches were folded and dropped
     queue      a stream of observed batches, bounded by MOST_BATCHES
     agents     the state of each agent in each environment, and `readiness` its summary; bounded by MOST_SUBJECTS
     open       the open episodes, a few at most for each version that a state follows
@@ -18,8 +18,8 @@ import zstandard
 from monitor.drift.detector import Detector
 from monitor.drift.episode import Episode, Readiness, is_production
 from monitor.drift.observation import Subject
-from monitor.drift.state import Agent
-from monitor.metrics.places import Places
+from monitor.drift.state import AgentState
+from monitor.metrics.busiest import BusiestNames
 from monitor.store.database import Database, digest
 from monitor.store.runs import Runs
 
@@ -34,17 +34,17 @@ def pack(value: object) -> bytes:
     return zstandard.compress(msgspec.msgpack.encode(value), 1)
 
 
-def unpack(stored: bytes) -> Agent:
-    return msgspec.msgpack.decode(zstandard.decompress(stored), type=Agent)
+def unpack(stored: bytes) -> AgentState:
+    return msgspec.msgpack.decode(zstandard.decompress(stored), type=AgentState)
 
 
-async def read_agent(database: Database, name: str, environment: str | None = None) -> Agent | None:
+async def read_agent(database: Database, name: str, environment: str | None = None) -> AgentState | None:
     stored = await database.redis.hget(database.key("drift", "agents"), _field(name, environment))
     return unpack(stored) if stored else None
 
 
-async def read_episodes(database: Database, shelf: str, ids: Iterable[str] | None = None) -> list[Episode]:
-    key = database.key("drift", shelf)
+async def read_episodes(database: Database, status: str, ids: Iterable[str] | None = None) -> list[Episode]:
+    key = database.key("drift", status)
     stored = await (database.redis.hvals(key) if ids is None else database.redis.hmget(key, list(ids)))
     return [msgspec.json.decode(episode, type=Episode) for episode in stored if episode]
 
@@ -63,31 +63,31 @@ def _field(agent: str, environment: str | None) -> str:
     return digest(agent, environment) if environment else digest(agent)
 
 
-class Ledger:
+class StateUpdate:
     """One attempt at a change. Make it with `begin`, before reading anything that the change depends on."""
 
-    def __init__(self, database: Database, revision: bytes | None, places: Places, now: float) -> None:
+    def __init__(self, database: Database, revision: bytes | None, places: BusiestNames, now: float) -> None:
         self.now = now
-        self.step = database.transaction()
+        self.transaction = database.transaction()
         self.episodes: dict[str, Episode] = {}  # To write, besides those that the detectors change.
         self._database = database
         self._detectors: dict[str, Detector] = {}
         self._places = places
         self._drifting: set[str] | None = None
-        self.step.expect("HGET", self._key("head"), "revision", reply=revision)
+        self.transaction.expect("HGET", self._key("head"), "revision", reply=revision)
 
     @classmethod
-    async def begin(cls, database: Database) -> "Ledger":
+    async def begin(cls, database: Database) -> "StateUpdate":
         revision, stored = await database.redis.hmget(database.key("drift", "head"), ["revision", "places"])
         if stored:
-            places = msgspec.msgpack.decode(stored, type=Places)
+            places = msgspec.msgpack.decode(stored, type=BusiestNames)
         else:  # Format 1 kept none.
             held = {_field(item.agent, None): float(item.runs) for item in await read_readiness(database)}
-            places = Places(MOST_SUBJECTS, _PLACE_HALF_LIFE_SECONDS, held)
+            places = BusiestNames(MOST_SUBJECTS, _PLACE_HALF_LIFE_SECONDS, held)
         return cls(database, revision, places, await database.now())
 
     async def detector(self, subject: Subject, runs: int = 0) -> Detector | None:
-        """A detector whose changes `commit` writes. None for a subject whose `runs` have not yet won it a place."""
+        """A detector whose changes `commit` writes. None unless, with these `runs`, it is among the busiest."""
         if not await self._claim(field := _field(*subject), runs):
             return None
         if field not in self._detectors:
@@ -97,14 +97,14 @@ class Ledger:
     async def commit(self) -> bool:
         """False, with nothing written, if the state has changed since `begin`."""
         for field, detector in self._detectors.items():
-            self.step.add("HSET", self._key("agents"), field, pack(detector.agent))
-            self.step.add("HSET", self._key("readiness"), field, msgspec.json.encode(detector.readiness()))
+            self.transaction.add("HSET", self._key("agents"), field, pack(detector.agent))
+            self.transaction.add("HSET", self._key("readiness"), field, msgspec.json.encode(detector.readiness()))
             self.episodes |= detector.changed
         if self.episodes:
             await self._write_episodes()
         places = msgspec.msgpack.encode(self._places)
-        self.step.add("HSET", self._key("head"), "revision", secrets.token_hex(8), "places", places)
-        return not await self.step.commit()
+        self.transaction.add("HSET", self._key("head"), "revision", secrets.token_hex(8), "places", places)
+        return not await self.transaction.commit()
 
     async def _claim(self, field: str, runs: int) -> bool:
         """A subject that has an open episode, or is part of this change, never loses its place."""
@@ -115,14 +115,14 @@ class Ledger:
                 self._drifting = {_field(episode.agent, episode.environment) for episode in episodes}
             protected = {*self._drifting, *self._detectors}
         if loser := self._places.claim(field, runs, self.now, protected):
-            self.step.add("HDEL", self._key("agents"), loser)
-            self.step.add("HDEL", self._key("readiness"), loser)
+            self.transaction.add("HDEL", self._key("agents"), loser)
+            self.transaction.add("HDEL", self._key("readiness"), loser)
         return field in self._places.held
 
     async def _read(self, name: str, environment: str | None) -> Detector:
         """What is known of an agent with no environment, as from a seed file or format 1, holds for production."""
         stored = await read_agent(self._database, name, environment)
-        detector = Detector(stored or Agent(name, environment=environment, last_seen=self.now))
+        detector = Detector(stored or AgentState(name, environment=environment, last_seen=self.now))
         if environment and detector.learning and (general := await read_agent(self._database, name)):
             if not stored:
                 detector.agent.announcements = general.announcements
@@ -143,15 +143,15 @@ class Ledger:
             kept = {key: episode for key, episode in kept.items() if key not in surplus}
         runs = Runs(self._database)
         for episode in stored:
-            self.step.add("HDEL", self._shelf(episode), episode.id)
+            self.transaction.add("HDEL", self._hash_of(episode), episode.id)
             for run_id in episode.examples:
-                runs.unpin(self.step, run_id, f"episode:{episode.id}")
+                runs.unpin(self.transaction, run_id, f"episode:{episode.id}")
         for episode in kept.values():
-            self.step.add("HSET", self._shelf(episode), episode.id, msgspec.json.encode(episode))
+            self.transaction.add("HSET", self._hash_of(episode), episode.id, msgspec.json.encode(episode))
             for run_id in episode.examples:
-                runs.pin(self.step, run_id, f"episode:{episode.id}")
+                runs.pin(self.transaction, run_id, f"episode:{episode.id}")
 
-    def _shelf(self, episode: Episode) -> str:
+    def _hash_of(self, episode: Episode) -> str:
         return self._key("ended" if episode.ended else "open")
 
     def _key(self, name: str) -> str:

@@ -9,7 +9,7 @@ _MOST_WAITING = 1000
 _MARGIN = 2  # So that two names with much the same traffic do not keep trading a place.
 
 
-class Places(Struct):
+class BusiestNames(Struct):
     """Counts runs by name, and halves the counts as they age. This is a stored format."""
 
     most: int
