@@ -53,7 +53,7 @@ def load(
     An unreadable record raises InputError, unless `on_problem` is given to take its "file:line: cause".
     `dispatch_tools` are values of `--dispatch-tool`, such as "execute_tool:name:params".
     """
-    problems: list[files.Problem] = []
+    problems: list[files.FileProblem] = []
     reading = Reading(dispatch_tools=[dispatch_tools] if isinstance(dispatch_tools, str) else list(dispatch_tools))
     runs = files.load([Path(path) for path in paths], reading, on_problem=problems.append)
     for problem in map(str, problems):

@@ -17,17 +17,17 @@ _LOG_SECONDS = 10.0
 _NAMED_SKIPS = 3
 
 
-class Progress:
+class ProgressLine:
     """Silent on short input. On a terminal it is one line that is redrawn; in a log, a line now and then."""
 
     def __init__(self, verb: str) -> None:
-        self.problems: list[files.Problem] = []
+        self.problems: list[files.FileProblem] = []
         self._skipped: list[Path] = []
         self._verb = verb
         self._is_terminal = sys.stderr.isatty()
         self._due = time.monotonic() + _QUIET_SECONDS
 
-    def __enter__(self) -> "Progress":
+    def __enter__(self) -> "ProgressLine":
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -43,7 +43,7 @@ class Progress:
             line = f"{self._verb}: {done / max(total, 1):.0%} of {total / 1e6:,.1f} MB"
             self._show(line) if self._is_terminal else self.say(line)
 
-    def problem(self, problem: files.Problem) -> None:
+    def problem(self, problem: files.FileProblem) -> None:
         self.problems.append(problem)
         self.say(str(problem))
 
@@ -59,8 +59,8 @@ class Progress:
             click.echo(f"\r\x1b[K{line}", nl=False, err=True)
 
 
-def load_with_progress(paths: Sequence[Path], reading: Reading) -> tuple[list[Trajectory], list[files.Problem]]:
-    with Progress("Reading") as progress:
+def load_with_progress(paths: Sequence[Path], reading: Reading) -> tuple[list[Trajectory], list[files.FileProblem]]:
+    with ProgressLine("Reading") as progress:
         runs = files.load(
             paths, reading, on_problem=progress.problem, on_progress=progress.advance, on_skip=progress.skip
         )

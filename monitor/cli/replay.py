@@ -5,13 +5,13 @@ from pathlib import Path
 import click
 
 from monitor.cli import options
-from monitor.cli.progress import Progress
+from monitor.cli.progress import ProgressLine
 from monitor.cli.terminal import counted, plain
 from monitor.dialects import Reading
 from monitor.errors import InputError
-from monitor.files import Problem, Reader
+from monitor.files import FileProblem, Reader
 from monitor.files.replay import Replay
-from monitor.files.sender import Refused, Sender
+from monitor.files.sender import ExportRefused, Sender
 from monitor.settings import Settings
 
 _PATIENCE_SECONDS = 300
@@ -29,7 +29,7 @@ def command(paths: tuple[Path, ...], url: str, new_ids: bool, settings: Settings
     OTEL_EXPORTER_OTLP_HEADERS adds headers, such as a token.
     """
     replay = Replay(os.urandom(16) if new_ids else b"")
-    with Progress("Sending") as progress:
+    with ProgressLine("Sending") as progress:
         reader = Reader(
             reading=Reading.of(settings),
             on_problem=progress.problem,
@@ -40,8 +40,8 @@ def command(paths: tuple[Path, ...], url: str, new_ids: bool, settings: Settings
             for path, request in replay.requests(reader.read(paths)):
                 try:
                     sender.send(request)
-                except Refused as refusal:
-                    progress.problem(Problem(path, None, str(refusal)))
+                except ExportRefused as refusal:
+                    progress.problem(FileProblem(path, None, str(refusal)))
     counts = {"run": replay.runs, "span": replay.spans, "log record": replay.logs}
     sent = ", ".join(counted(count, noun) for noun, count in counts.items() if count)
     if not sent:

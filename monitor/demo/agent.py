@@ -42,7 +42,7 @@ class Clock:
 
 
 @dataclass(kw_only=True)
-class Agent:
+class TracedAgent:
     name: str
     instructions: str
     tools: Sequence[Json]

@@ -9,7 +9,7 @@ from secrets import token_hex
 from opentelemetry.trace import Tracer
 
 from monitor.demo import shop
-from monitor.demo.agent import Agent, Clock, ProviderError, ToolError, Use
+from monitor.demo.agent import Clock, ProviderError, ToolError, TracedAgent, Use
 
 _REFUND_REQUESTS = (
     "I want a refund for order {id}, the {item} arrived broken.",
@@ -27,7 +27,7 @@ class Conversation:
         # The script obeys its prompt as a model would: nearly always if it is told, and more often than not otherwise.
         self._skips_policy = 0.005 if shop.POLICY_SENTENCE in instructions else 0.4
         self._order = shop.Order.draw(random)
-        self._agent = Agent(
+        self._agent = TracedAgent(
             name="support",
             instructions=instructions,
             tools=shop.SUPPORT_TOOLS,
@@ -112,7 +112,7 @@ class Conversation:
         question = f"Was order {order.id} charged more than once?"
 
         def ask_billing() -> str:
-            billing = Agent(
+            billing = TracedAgent(
                 name="billing",
                 instructions=shop.BILLING_INSTRUCTIONS,
                 tools=shop.BILLING_TOOLS,

@@ -4,20 +4,20 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from monitor.dialects import Reading
-from monitor.files.reader import Problem, Reader
+from monitor.files.reader import FileProblem, Reader
 from monitor.otlp import decode
 from monitor.rebuild import rebuild_all
 from monitor.span import LogRecord, Span
 from monitor.trajectory import Trajectory
 
-__all__ = ["Problem", "Reader", "load"]
+__all__ = ["FileProblem", "Reader", "load"]
 
 
 def load(
     paths: Sequence[Path],
     reading: Reading,
     *,
-    on_problem: Callable[[Problem], None],
+    on_problem: Callable[[FileProblem], None],
     on_progress: Callable[[int, int], None] | None = None,
     on_skip: Callable[[Path], None] | None = None,
 ) -> list[Trajectory]:

@@ -12,7 +12,7 @@ from monitor.dialects import shapes
 from monitor.dialects.values import Unreadable, label, mapping
 from monitor.errors import InputError
 from monitor.files import runs, sources
-from monitor.files.reader import Problem
+from monitor.files.reader import FileProblem
 from monitor.rubric import Rubric
 from monitor.rubric.placeholders import PLACEHOLDER, is_redacted
 from monitor.trajectory import ExpectedCall, Json, Record, Trajectory
@@ -72,7 +72,7 @@ def read_dataset(path: Path) -> Dataset:
                 try:
                     examples.append(_example(piece.content))
                 except InputError as error:
-                    raise InputError(str(Problem(path, piece.line, str(error)))) from error
+                    raise InputError(str(FileProblem(path, piece.line, str(error)))) from error
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}") from error
     if not examples:

@@ -7,7 +7,7 @@ from pathlib import Path
 from monitor.dialects import Reading
 from monitor.errors import InputError
 from monitor.files import exports, formats, runs, sources
-from monitor.files.sources import Piece, Source
+from monitor.files.sources import InputFile, Piece
 from monitor.otlp.decode import ExportRequest
 from monitor.trajectory import Json, Trajectory
 
@@ -22,7 +22,7 @@ _MISTAKEN = {
 
 
 @dataclass(frozen=True)
-class Problem:
+class FileProblem:
     path: Path
     line: int | None
     cause: str
@@ -38,7 +38,7 @@ class _Foreign(InputError):
 @dataclass(kw_only=True)
 class Reader:
     reading: Reading
-    on_problem: Callable[[Problem], None]
+    on_problem: Callable[[FileProblem], None]
     on_progress: Callable[[int, int], None] | None = None  # Bytes done, and bytes in all.
     on_skip: Callable[[Path], None] | None = None  # For a file in a folder that holds something else.
     _runs: int = 0
@@ -50,7 +50,7 @@ class Reader:
             try:
                 file = source.path.open("rb")
             except OSError as error:
-                self.on_problem(Problem(source.path, None, f"cannot be read: {error.strerror}"))
+                self.on_problem(FileProblem(source.path, None, f"cannot be read: {error.strerror}"))
                 continue
             with file:
                 for item in self._items(source, formats.as_run_files(sources.pieces(file))):
@@ -59,39 +59,39 @@ class Reader:
                         self.on_progress(done + file.tell(), total)
             done += source.size
 
-    def _items(self, source: Source, pieces: Iterator[Piece]) -> Iterator[ExportRequest | Trajectory]:
+    def _items(self, source: InputFile, pieces: Iterator[Piece]) -> Iterator[ExportRequest | Trajectory]:
         """Problems wait for the next good record: in a folder, they may only mean that the file is not for us."""
-        waiting: list[Problem] = []
+        waiting: list[FileProblem] = []
         any_read = damaged = False
         for piece in pieces:
             try:
                 item = self._item(piece.content, source)
             except InputError as error:
-                waiting.append(Problem(source.path, piece.line, str(error)))
+                waiting.append(FileProblem(source.path, piece.line, str(error)))
                 damaged |= not isinstance(error, _Foreign)
                 if len(waiting) < MOST_PROBLEMS_IN_A_ROW:
                     continue
                 cause = f"{len(waiting)} records in a row are unreadable, so the rest of the file is left unread"
-                waiting.append(Problem(source.path, piece.line, cause))
+                waiting.append(FileProblem(source.path, piece.line, cause))
                 break
             if not isinstance(item, Trajectory) and (count := exports.invalid_spans(item)):
-                waiting.append(Problem(source.path, piece.line, f"spans without valid ids are left out: {count}"))
+                waiting.append(FileProblem(source.path, piece.line, f"spans without valid ids are left out: {count}"))
             self._report(waiting)
             any_read = True
             yield item
         if any_read or (damaged and _DATA_SUFFIXES.intersection(source.path.suffixes)):
             self._report(waiting)
         elif source.named:
-            self._report(waiting or [Problem(source.path, None, "the file holds no traces or runs")])
+            self._report(waiting or [FileProblem(source.path, None, "the file holds no traces or runs")])
         elif self.on_skip:
             self.on_skip(source.path)
 
-    def _report(self, problems: list[Problem]) -> None:
+    def _report(self, problems: list[FileProblem]) -> None:
         for problem in problems:
             self.on_problem(problem)
         problems.clear()
 
-    def _item(self, content: Json, source: Source) -> ExportRequest | Trajectory:
+    def _item(self, content: Json, source: InputFile) -> ExportRequest | Trajectory:
         if isinstance(content, InputError):
             raise content
         if isinstance(content, bytes):

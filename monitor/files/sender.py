@@ -24,7 +24,7 @@ _LONGEST_PAUSE_SECONDS = 5.0
 _PORTS = "Toolwatch takes OTLP over HTTP on port 4318, unless --http-port says otherwise"
 
 
-class Refused(InputError):
+class ExportRefused(InputError):
     """The receiver turned down all or part of one request. Others may still pass."""
 
 
@@ -48,7 +48,7 @@ class Sender:
         url = self._base.copy_with(path=f"{self._base.path.rstrip('/')}/v1/{signal}")
         response = self._post(url, request.SerializeToString())
         if response.status_code in _ABOUT_THE_REQUEST:
-            raise Refused(f"{self.address} answered {_cause(response)}")
+            raise ExportRefused(f"{self.address} answered {_cause(response)}")
         if response.status_code in (401, 403):
             hint = "OTEL_EXPORTER_OTLP_HEADERS='authorization=Bearer TOKEN' presents a token"
             raise InputError(f"{self.address} answered {_cause(response)}; {hint}")
@@ -57,7 +57,9 @@ class Sender:
         with suppress(DecodeError):  # The responses of both signals have the same shape.
             partial = ExportTraceServiceResponse.FromString(response.content).partial_success
             if partial.rejected_spans:
-                raise Refused(f"records that were rejected: {partial.rejected_spans} ({partial.error_message[:300]})")
+                raise ExportRefused(
+                    f"records that were rejected: {partial.rejected_spans} ({partial.error_message[:300]})"
+                )
 
     def _post(self, url: httpx.URL, body: bytes) -> httpx.Response:
         deadline, pause = time.monotonic() + self._patience, 0.25

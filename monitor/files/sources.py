@@ -29,7 +29,7 @@ _TOO_DEEP = f"the JSON is nested more than {MOST_NESTING} levels deep"
 
 
 @dataclass(frozen=True)
-class Source:
+class InputFile:
     path: Path
     named: bool  # By the user, as against found in a folder, where it may be anything.
     size: int
@@ -43,14 +43,14 @@ class Piece:
     content: Json
 
 
-def find(paths: Sequence[Path]) -> list[Source]:
+def find(paths: Sequence[Path]) -> list[InputFile]:
     """The named files and those in the named folders, each once."""
-    found: dict[Path, Source] = {}
+    found: dict[Path, InputFile] = {}
     for path in map(Path, paths):
         try:
             named = not path.is_dir()
             for file in [path] if named else _files_in(path):
-                found.setdefault(file.resolve(), Source(file, named, file.stat().st_size))
+                found.setdefault(file.resolve(), InputFile(file, named, file.stat().st_size))
         except OSError as error:
             raise InputError(f"{error.filename or path} cannot be read: {error.strerror}") from error
     return list(found.values())

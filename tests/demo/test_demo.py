@@ -7,6 +7,7 @@ import signal
 import psutil
 import pytest
 
+from monitor.demo.shop import POLICY_SENTENCE
 from tests.support.processes import Serve, eventually, toolwatch
 
 
@@ -29,6 +30,8 @@ def test_a_bad_version_ships_drift_fires_and_ctrl_c_leaves_nothing_behind(demo, 
     told = eventually(lambda: re.search(r"Drift: (.*)\nSee the runs at (\S+)", demo.log), seconds=180)
     assert re.fullmatch(r"support 1\.5\.0 calls lookup_policy in \d+% of runs, down from \d+%\.", told[1])
     assert demo.metric("drift", version="1.5.0", tool="lookup_policy", signal="usage") == demo.metric("drift") == 1
+    deleted = re.findall(r"Removed</b><span><bdi>([^<]*)", demo.web.get(told[2]).text)
+    assert deleted == [POLICY_SENTENCE.strip()]
     links = re.findall(rf"{demo.web_url}/\S*", demo.log)
     assert [demo.web.get(link).status_code for link in links] == [200] * 5
 
