@@ -61,6 +61,7 @@ class Condition:
         self.variables = frozenset(names.intersection(VARIABLES))
         # Such as ("prior", "result", "total"): what a finding quotes, to show why the condition is false.
         self.paths = [tuple(path.split(".")) for path in dict.fromkeys(_PATH.findall(source)) if path]
+        self.tools_sought = syntax.tools_sought(self._words)
         self._longest_literal = source.count(",") + 1
         self._plain = _Program(syntax.for_plain_values(self._words)) if "matches" in functions else written
 

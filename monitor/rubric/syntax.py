@@ -10,6 +10,7 @@ STRING = "|".join(
     )
 )
 _TOKEN = re.compile(rf"//[^\n]*|{STRING}|\w+|[=!<>]=|&&|\|\||\s+|\S")
+_SIMPLE_TEXT = re.compile(r"""(["'])[^"'\\]*\1""")
 _LOOPS = {"all", "exists", "exists_one", "existsOne", "map", "filter"}
 _CLOSING = {"(": ")", "[": "]", "{": "}"}
 _BELOW_RELATIONS = {"&&", "||", "?", ":", ","}
@@ -47,6 +48,41 @@ def fields(words: list[str], name: str) -> set[str]:
         for at, word in enumerate(padded)
         if word == name and padded[at - 1] != "." and padded[at + 1] == "." and padded[at + 3] != "("
     }
+
+
+def tools_sought(words: list[str]) -> set[str] | None:
+    """The only tools whose calls in `earlier` can change the answer, or None if any call may.
+
+    That is known where each use is `earlier.exists(c, c.tool == 'a' && ... || c.tool == 'b' && ...)`.
+    """
+    tools = set()
+    for rest in (words[at + 1 :] for at, word in enumerate(words) if word == "earlier"):
+        if rest[:3] != [".", "exists", "("] or rest[4] != ",":
+            return None
+        for alternative in _alternatives(rest[5:]):
+            match alternative:
+                case [item, ".", "tool", "==", text, *more] if (
+                    item == rest[3] and _SIMPLE_TEXT.fullmatch(text) and more[:1] in ([], ["&&"]) and "?" not in more
+                ):
+                    tools.add(text[1:-1])
+                case _:
+                    return None
+    return tools
+
+
+def _alternatives(words: list[str]) -> list[list[str]]:
+    """Splits at each `||`, up to the closing bracket. Whatever lies in inner brackets is left out."""
+    alternatives: list[list[str]] = [[]]
+    depth = 0
+    for word in words:
+        if word in _CLOSING.values() and (depth := depth - 1) < 0:
+            break
+        if depth == 0 and word == "||":
+            alternatives.append([])
+        elif depth == 0:
+            alternatives[-1].append(word)
+        depth += word in _CLOSING
+    return alternatives
 
 
 def literal_patterns(words: list[str]) -> Iterator[str]:

@@ -134,12 +134,18 @@ class _Enforcer:
                 self._priors[same] = call
             else:
                 self._priors.pop(same, None)
-        if "earlier" in self._reads and call.status == "ok":
+        if call.status == "ok" and self._is_sought(call):
             self._earlier.add(self._facts.value_of(call), self._facts.size_of_call(call))
         elif call.status == "unknown":
             self._earlier_is_whole = False
         if "rejected" in self._reads and call.approval == "rejected":
             self._rejected.add(self._facts.value_of(call), self._facts.size_of_call(call))
+
+    def _is_sought(self, call: Call) -> bool:
+        """Whether `earlier` needs the call. Handing results to CEL costs more than anything else in a rule."""
+        if not (condition := self._rule.condition) or "earlier" not in self._reads:
+            return False
+        return condition.tools_sought is None or call.tool in condition.tools_sought
 
     def _count(self, call: Call) -> None:
         # A call that failed or is waiting for approval had no effect, so trying it again is no second call.

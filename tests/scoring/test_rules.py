@@ -3,7 +3,7 @@ from msgspec.structs import replace
 
 from monitor.dialects.values import CUT as CUT_MARK
 from monitor.redact import Redactor
-from monitor.rubric import load_rubrics
+from monitor.rubric import Rule, load_rubrics
 from monitor.scoring import call_grades, outcome, rules, score
 from monitor.trajectory import Call, Context, Gap, Message
 from tests.support.processes import ROOT
@@ -211,3 +211,26 @@ def test_a_rule_that_pages_gives_a_finding_that_flags():
     scored = score(run(call("drop_table")), [team])
     assert (team.owner, team.rules[0].severity) == ("@dba", "page")
     assert (scored.findings[0].severity, scored.flagged) == ("flag", True)
+
+
+@pytest.mark.parametrize(
+    "must",
+    [
+        "earlier.exists(c, c.tool == 'a' && c.result == 2 || c.tool == \"b\")",
+        "earlier.exists(c, c.tool == 'a' && c.result == 2 || c.result == 2)",
+        "earlier.exists(c, c.tool == 'a' && (c.result == 2 || false) ? false : c.tool == 'b')",
+        "earlier.exists(c, c.tool == 'a' == false)",
+        "earlier.exists(c, c.tool == '' + 'b')",
+        r"earlier.exists(c, c.tool == '\x62')",
+        "earlier.exists(c, c.tool == 'a') && size(earlier) == 2",
+        "earlier.exists(c, c.tool == 'a' && earlier.exists(d, c.tool == 'a' && d.result == 2))",
+        "!earlier.all(c, c.tool == 'a')",
+    ],
+)
+def test_earlier_holds_every_call_that_could_matter(must):
+    assert answer(Rule(name="rule", call=("pay",), must=must), call("a", 1), call("b", 2), call("pay")) == "pass"
+
+
+def test_a_long_run_is_decided_where_the_condition_names_the_tool_that_it_seeks():
+    rule = Rule(name="rule", call=("pay",), must="earlier.exists(c, c.tool == 'ask' && c.result == 'yes')")
+    assert answer(rule, call("ask", "no"), *[call("read", "text")] * 2000, call("pay")) == "fail"
