@@ -119,6 +119,7 @@ async def furnish(database, runs, web):
     long = make_run(calls=tuple(structs.replace(run.calls[step % 3], step=step) for step in range(500)), messages=())
     await store(database, long)
     episode, group = web.get("/api/v1/episodes").json()["episodes"][0], web.get("/api/v1/queue").json()["groups"][0]
+    problem = web.get("/api/v1/problems?agent=support").json()["problems"][0]
     (old,) = web.get("/api/v1/trajectories?conversation_id=c7777&until=1d").json()["trajectories"]
     common, middling, rare = WORDS[0], WORDS[300], WORDS[3000]
     filters = [
@@ -129,10 +130,10 @@ async def furnish(database, runs, web):
         *(f"q={common}&agent=agent-3&flagged=true", f"q={middling}&environment=staging&until=7d"),
     ]
     return [
-        *("/", "/?period=7d", "/drift", f"/drift/{episode['id']}", "/audit", "/calibration"),
+        *("/", "/?period=7d", "/drift", f"/drift/{episode['id']}", "/compare", "/audit", "/calibration", "/rubrics"),
         *("/queue", "/queue?agent=support&version=1.5.0", "/queue?tool=issue_refund&since=4d", f"/queue?q={rare}"),
-        *(f"/queue/{group['id']}", "/runs", *(f"/runs?{each}" for each in filters)),
-        *("/find?id=c7777", f"/trajectories/{old['id']}", f"/trajectories/{long.id}"),
+        *(f"/queue/{group['id']}", f"/queue/{problem['id']}", "/runs", *(f"/runs?{each}" for each in filters)),
+        *("/find?id=c7777", "/conversation?id=c7777", "/api/v1/queue", f"/trajectories/{old['id']}", f"/trajectories/{long.id}"),
         *("/api/v1/count", "/api/v1/count?agent=support&tool=issue_refund", f"/api/v1/count?q={middling}"),
     ]
 
