@@ -132,8 +132,15 @@ async def furnish(database, runs, web):
     return [
         *("/", "/?period=7d", "/drift", f"/drift/{episode['id']}", "/compare", "/audit", "/calibration", "/rubrics"),
         *("/queue", "/queue?agent=support&version=1.5.0", "/queue?tool=issue_refund&since=4d", f"/queue?q={rare}"),
+        "/queue?environment=production",
         *(f"/queue/{group['id']}", f"/queue/{problem['id']}", "/runs", *(f"/runs?{each}" for each in filters)),
-        *("/find?id=c7777", "/conversation?id=c7777", "/api/v1/queue", f"/trajectories/{old['id']}", f"/trajectories/{long.id}"),
+        *(
+            "/find?id=c7777",
+            "/conversation?id=c7777",
+            "/api/v1/queue",
+            f"/trajectories/{old['id']}",
+            f"/trajectories/{long.id}",
+        ),
         *("/api/v1/count", "/api/v1/count?agent=support&tool=issue_refund", f"/api/v1/count?q={middling}"),
     ]
 

@@ -60,6 +60,7 @@ faults = Table(
         "ix_faults_waiting",
         "cause",
         "at",
+        "decision",  # Always null here, but without it SQLite would read each row.
         sqlite_where=text("decision IS NULL"),
         postgresql_where=text("decision IS NULL"),
     ),

@@ -39,7 +39,8 @@ class Groups:
     async def count_runs(self, selection: Selection, groups: list[Group]) -> int:
         """The selected runs that wait in any of these groups."""
         among = _fault.cause.in_([group.cause.id for group in groups])
-        counted = select(func.count(_fault.at.distinct())).where(among, *self._waiting_in(selection))
+        each_run = select(_fault.at).where(among, *self._waiting_in(selection)).distinct()
+        counted = select(func.count()).select_from(each_run.subquery())
         return await self._history.query(lambda connection: connection.execute(counted).scalar_one())
 
     async def latest(self, groups: list[Group]) -> dict[int, Stored]:

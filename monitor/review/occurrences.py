@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from msgspec import structs
-from sqlalchemy import BigInteger, ColumnElement, Connection, case, exists, func, literal, or_, select
+from sqlalchemy import BigInteger, ColumnElement, Connection, Text, case, cast, exists, func, literal, or_, select
 
 from monitor.faults import Cause
 from monitor.history import FLAGGED, JUDGED, WAITING, Selection, queries, tables
@@ -17,6 +17,7 @@ from monitor.review.shares import Cell
 
 MOST_RUNS = 50_000  # Shares are of the newest runs, so that they are current, and quick to count.
 PERIODS = 12
+_MOST_LOOKED_UP = 70_000
 _DEFAULT_MICROSECONDS = 7 * 86400 * 10**6
 
 Conditions = Sequence[ColumnElement[bool]]
@@ -58,9 +59,11 @@ def window(connection: Connection, selection: Selection, kept_since: float) -> R
     """Leaves out the time from which history has dropped runs: it drops clean ones first, which would raise shares."""
     at = key_of(keys := queries.matching(connection.dialect.name, selection))
     whole_since = max(connection.execute(select(tables.state.c.cut)).scalar_one() + 1, round(kept_since * 1e6))
-    found = connection.scalars(keys.where(at >= whole_since).order_by(at.desc()).limit(MOST_RUNS)).all()[::-1]
-    if not found:
+    newest = keys.where(at >= whole_since).order_by(at.desc()).limit(MOST_RUNS).subquery()
+    # As one text, which is ten times quicker to fetch than so many rows.
+    if not (joined := connection.scalar(select(func.aggregate_strings(cast(newest.c.at, Text), " ")))):
         return None
+    found = sorted(map(int, joined.split()))
     if selection.since is None:
         found = found[bisect_left(found, found[-1] - _DEFAULT_MICROSECONDS) :]
     return RunRange(sorted({found[len(found) * period // PERIODS] for period in range(PERIODS)}), found[-1])
@@ -126,7 +129,9 @@ def waiting(
 ) -> dict[str, Waiting]:
     """By problem, however old its runs are."""
     counts = select(func.count(_fault.at.distinct()), func.max(_fault.at))
-    counts = counts.where(*_waits(connection, selection), *wanted)
+    is_broad = not wanted and queries.count(connection, selection.within(WAITING), _MOST_LOOKED_UP) == _MOST_LOOKED_UP
+    # Adding 0 makes the database scan the index of problems, where it would look up each run's faults and sort them.
+    counts = counts.where(*_waits(connection, selection, _fault.at + 0 if is_broad else _fault.at), *wanted)
     joined = _fault.problem.in_({*merged, *merged.values()})
     # Apart, since the index gives the problems that were never merged without a sort.
     scopes = [(_fault.problem, ~joined), *([(_root(_fault, merged), joined)] if merged else [])]
@@ -140,8 +145,10 @@ def waiting(
 
 def count_waiting(connection: Connection, selection: Selection, wanted: Conditions) -> int:
     """Each run once, though it may have several problems."""
-    counted = select(func.count(_fault.at.distinct())).where(*_waits(connection, selection), *wanted)
-    return connection.execute(counted).scalar_one()
+    if not wanted:
+        return queries.count(connection, selection.within(WAITING))
+    each_run = select(_fault.at).where(*_waits(connection, selection), *wanted).distinct()
+    return connection.execute(select(func.count()).select_from(each_run.subquery())).scalar_one()
 
 
 def first(connection: Connection, members: Sequence[str], *conditions: ColumnElement[bool]) -> Any:
@@ -197,8 +204,8 @@ def _counted(connection: Connection, selection: Selection, within: RunRange) -> 
     return [*_selected(connection, _fault.at, within.narrow(selection), FLAGGED), _stands(_fault)]
 
 
-def _waits(connection: Connection, selection: Selection) -> Conditions:
-    return [*_selected(connection, _fault.at, selection, WAITING), _fault.decision.is_(None)]
+def _waits(connection: Connection, selection: Selection, at: ColumnElement[int] = _fault.at) -> Conditions:
+    return [*_selected(connection, at, selection, WAITING), _fault.decision.is_(None)]
 
 
 def _stands(fault: Any) -> ColumnElement[bool]:

@@ -37,7 +37,9 @@ def upgrade() -> None:
         sqlite_with_rowid=False,
     )
     waiting = sa.text("decision IS NULL")
-    op.create_index("ix_faults_waiting", "faults", ["cause", "at"], sqlite_where=waiting, postgresql_where=waiting)
+    op.create_index(
+        "ix_faults_waiting", "faults", ["cause", "at", "decision"], sqlite_where=waiting, postgresql_where=waiting
+    )
     op.create_index("ix_faults_problem", "faults", ["problem", "at", "decision"])
     op.create_table(
         "judged",
