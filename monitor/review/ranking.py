@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from sqlalchemy import Connection, select
 
@@ -12,8 +12,8 @@ from monitor.history import Selection, rows, tables
 from monitor.judge.estimates import Interval
 from monitor.judge.live.problems import Problem, Problems, Status
 from monitor.review import occurrences
-from monitor.review.occurrences import Conditions, Waiting
-from monitor.review.shares import Population, split
+from monitor.review.occurrences import Conditions, Hits, RunRange, Waiting
+from monitor.review.shares import Cell, Population, split
 from monitor.trajectory import Record, Trajectory, timestamp
 
 Source = Literal["check", "judge", "ungrouped"]
@@ -86,20 +86,42 @@ class ProblemList(Record, kw_only=True):
     ungrouped: int
 
 
+class RecentCounts(NamedTuple):
+    """What history holds of the newest selected runs."""
+
+    window: RunRange | None
+    cells: list[Cell]
+    hits: dict[str, list[Hits]]
+
+    @classmethod
+    def read(
+        cls, connection: Connection, known: Problems, selection: Selection, wanted: Conditions, kept_since: float
+    ) -> "RecentCounts":
+        if not (window := occurrences.window(connection, selection, kept_since)):
+            return cls(None, [], {})
+        hits = occurrences.hits(connection, selection, window, wanted, known.merged)
+        return cls(window, occurrences.traffic(connection, selection, window), hits)
+
+
 class Ranking:
     """The problems of the selected runs. `wanted` narrows the faults, but not the traffic. Its methods block."""
 
     def __init__(
-        self, connection: Connection, known: Problems, selection: Selection, wanted: Conditions, kept_since: float
+        self,
+        connection: Connection,
+        known: Problems,
+        selection: Selection,
+        wanted: Conditions,
+        counts: RecentCounts,
+        waiting: dict[str, Waiting],
     ) -> None:
         self._connection, self._known, self._selection, self._wanted = connection, known, selection, wanted
-        self._window = window = occurrences.window(connection, selection, kept_since)
-        self._cells = occurrences.traffic(connection, selection, window) if window else []
-        self._hits = occurrences.hits(connection, selection, window, wanted, known.merged) if window else {}
-        self._waiting = occurrences.waiting(connection, selection, wanted, known.merged)
+        (self._window, self._cells, self._hits), self._waiting = counts, waiting
         self._causes = self._read_causes()
         self._traffic, by_period = Population(self._cells), split(self._cells, "period")
-        self._periods = [Population(by_period[period]) for period in range(len(window.starts) if window else 0)]
+        self._periods = [
+            Population(by_period[period]) for period in range(len(self._window.starts) if self._window else 0)
+        ]
         self._versions = {key: Population(cells) for key, cells in split(self._cells, "agent", "version").items()}
         self._reopened = occurrences.comebacks(connection, known, list(self._causes)).keys()
 

@@ -1,5 +1,6 @@
 """Problems: the things that go wrong, ranked by how much of the traffic has them."""
 
+import asyncio
 from functools import partial
 from typing import Annotated, Literal
 
@@ -14,7 +15,7 @@ from monitor.judge.live import suggestions
 from monitor.judge.live.problems import Problem, ProblemStore, Status
 from monitor.judge.live.suggestions import SuggestionRequest, Suggestions, SuggestionState
 from monitor.review import occurrences
-from monitor.review.ranking import ProblemList, ProblemSummary, Ranking
+from monitor.review.ranking import ProblemList, ProblemSummary, Ranking, RecentCounts
 from monitor.review.triage import Triage
 from monitor.trajectory import Record
 from monitor.web.api.authors import Authored
@@ -58,9 +59,13 @@ async def list_problems(site: Site, query: ProblemQuery) -> ProblemList:
     selection = await select(site, structs.replace(query, check=None, criterion=None, cause=None, problem=None))
     known, wanted = await ProblemStore(site.database).read(), await _wanted(site, query, selection)
     kept_since = await site.database.now() - site.settings.retention_days * 86400
+    counts, waiting = await asyncio.gather(  # Side by side, as these two take most of the time.
+        site.history.query(lambda sql: RecentCounts.read(sql, known, selection, wanted, kept_since)),
+        site.history.query(lambda sql: occurrences.waiting(sql, selection, wanted, known.merged)),
+    )
 
     def rank(connection: Connection) -> ProblemList:
-        ranking = Ranking(connection, known, selection, wanted, kept_since)
+        ranking = Ranking(connection, known, selection, wanted, counts, waiting)
         return ranking.ranked(None if query.status == "any" else query.status, query.limit)
 
     return await site.history.query(rank)
