@@ -90,7 +90,7 @@ def blind_split(runs):
     """The model sees sample calls from a third of the tasks, which leaves more to try its rules on."""
     unseen, seen = split(runs, "blind", 0)
     seen = unlabelled(seen)
-    return seen, prompt.Agent(list(map(Redactor(bytes(32)).trajectory, seen))), unseen
+    return seen, prompt.AgentDescription(list(map(Redactor(bytes(32)).trajectory, seen))), unseen
 
 
 def write(agents, folder):

@@ -91,7 +91,7 @@ def _reference(run: Trajectory, rubrics: Sequence[Rubric]) -> Iterator[Reference
 
 
 def _ways_to_change_call(run: Trajectory, at: int) -> Iterator[str]:
-    """The call is wrong only with the same arguments, and with nothing more to go on: no new look-up, no new reply."""
+    """Conditions under which the call is no repeat: a new look-up or user reply came first, or an argument differs."""
     before = sorted({call.tool for call in (*run.context.calls, *run.calls[:at]) if call.status == "ok"})
     lines = [*run.context.messages, *takewhile(lambda line: line.call != at, run.messages)]
     yield f"earlier.exists(c, !(c.tool in {_literal(before)}))"
@@ -127,6 +127,7 @@ def _differences(path: str, value: Json) -> Iterator[str]:
 
 
 def _any(conditions: Iterator[str]) -> str:
+    """Joined by `||`, as many as fit in one condition."""
     source = next(conditions)
     for condition in islice(conditions, _MOST_CONDITIONS):
         if len(longer := f"{source} || {condition}") <= LONGEST_SOURCE:
@@ -135,5 +136,5 @@ def _any(conditions: Iterator[str]) -> str:
 
 
 def _literal(value: Json) -> str:
-    """JSON is CEL, as long as it escapes no character in halves."""
+    """JSON is valid CEL, except for the surrogate pairs that `ensure_ascii` would write."""
     return json.dumps(value, ensure_ascii=False)

@@ -12,7 +12,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedSeq
 from ruamel.yaml.scalarstring import FoldedScalarString
 
-from monitor.drafting.trial import Tally
+from monitor.drafting.trial import TrialCounts
 from monitor.rubric import Criterion, Rubric, Rule
 from monitor.trajectory import Json, Record
 
@@ -23,7 +23,7 @@ _LINE = re.compile(rf".{{1,{_WIDTH - 6}}}(?: |$)|\S+ ")  # Of a long value, whic
 class Draft(Record):
     item: Rule | Criterion
     basis: str  # Where it comes from: the sentence that it quotes, or how often it held.
-    trial: Tally | None = None  # On runs that it was not written from.
+    trial: TrialCounts | None = None  # On runs that it was not written from.
 
 
 def as_name(text: str) -> str:
@@ -77,7 +77,7 @@ def _entry(draft: Draft) -> str:
     return "".join(_comment(comment, "  ") for comment in comments) + textwrap.indent(_dump([keys]), "  ")
 
 
-def _describe(tally: Tally) -> Iterator[str]:
+def _describe(tally: TrialCounts) -> Iterator[str]:
     if not tally.applied:
         yield "Untried: it applied to none of the held-out runs."
         return

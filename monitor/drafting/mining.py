@@ -21,7 +21,7 @@ FEWEST_RUNS = 15
 LOWEST_SHARE = 0.95
 
 _MOST_ORDERS = 2  # For one tool.
-_MOST_REPEATS = 3  # A higher limit is an accident of the sample.
+_MOST_REPEATS = 3  # A higher limit would only describe the sample.
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _READING = {
     *("get", "list", "search", "find", "lookup", "look", "read", "fetch", "query", "check", "view", "show"),
@@ -50,14 +50,14 @@ def mine(runs: Sequence[Trajectory], tools: Collection[str] | None = None) -> li
 def _limit_on_reads(tool: str, runs: Sequence[Trajectory]) -> Iterator[Draft]:
     """An agent that searches far more than usual is lost. A second look is harmless, so no limit forbids that."""
     if any(map(provenance.names_an_id, _identifiers(tool, runs))):
-        return  # How many records it fetches by id depends on how many there are.
+        return  # Fetching many records by id is no sign of trouble.
     counts = sorted(sum(call.tool == tool for call in run.calls) for run in runs)
     if (most := counts[-1 - int(_most_exceptions(len(runs)))]) > 1:
         yield from _kept([_rule(f"{tool} at most {most}", tool, at_most=most)], runs)
 
 
 def changes_something(tool: str) -> bool:
-    """By the first verb in its name that we know. Traces do not say."""
+    """Traces do not say whether a tool only reads, so this guesses from the first known verb in its name."""
     verbs = (word for word in map(str.lower, _WORD.findall(tool)) if word in _READING or word in _CHANGING)
     return next(verbs, None) not in _READING
 
@@ -77,6 +77,7 @@ def _rules_of(tool: str, runs: Sequence[Trajectory]) -> Iterator[Draft]:
 
 
 def _kept(candidates: Iterable[Rule], runs: Sequence[Trajectory]) -> Iterator[Draft]:
+    """The candidates that are decided in enough runs, and nearly always hold."""
     for rule in candidates:
         tally = try_rule(rule, runs)
         decided = tally.applied - tally.undecided
@@ -134,7 +135,7 @@ def _repeats(tool: str, identifiers: Sequence[str]) -> Iterator[Rule]:
         yield _rule(f"{tool} at most {most}", tool, at_most=most)
 
 
-def _provenance(tool: str, argument: provenance.Path, sources: Sequence[provenance.Source]) -> Iterator[Rule]:
+def _provenance(tool: str, argument: provenance.KeyPath, sources: Sequence[provenance.ResultField]) -> Iterator[Rule]:
     key = provenance.last_key(argument)
     message = f"{key} must come from an earlier result of {' or '.join(dict.fromkeys(s.tool for s in sources))}."
     try:

@@ -5,8 +5,8 @@ from dataclasses import replace
 from functools import partial
 
 from monitor.drafting.draft import Draft
-from monitor.drafting.prompt import REPLY_SCHEMA, SAMPLES, SYSTEM, Agent
-from monitor.drafting.translation import Refused, Reply, read_reply, translate
+from monitor.drafting.prompt import REPLY_SCHEMA, SAMPLES, SYSTEM, AgentDescription
+from monitor.drafting.translation import ModelDrafts, Refused, read_reply, translate
 from monitor.errors import InputError
 from monitor.judge.client import ModelClient, Question
 from monitor.judge.errors import CallError
@@ -24,7 +24,7 @@ def write_drafts(
     settings: Settings, redactor: Redactor, runs: Sequence[Trajectory]
 ) -> tuple[list[Draft], list[Refused]]:
     """The model sees the runs redacted. Its rules are checked against them as they are."""
-    agent = Agent([redactor.trajectory(run) for run in runs])
+    agent = AgentDescription([redactor.trajectory(run) for run in runs])
     if not agent.instructions and not any(tool.description for tool in agent.tools.values()):
         raise InputError(
             "these runs record no instructions and no tool descriptions, so a model has nothing to write from. "
@@ -34,7 +34,7 @@ def write_drafts(
         settings = replace(settings, judge_timeout=_USUAL_TIMEOUT_SECONDS)
     client = ModelClient(Model(settings))
 
-    def ask(complaint: str) -> Reply:
+    def ask(complaint: str) -> ModelDrafts:
         question = Question(write=partial(_prompt, agent, complaint), read=read_reply, reply_tokens=_REPLY_TOKENS)
         try:
             reply, _ = on_model_thread(client.ask(question)).result()
@@ -42,14 +42,14 @@ def write_drafts(
             reply = error
         if not isinstance(reply, CallError):
             return reply
-        if complaint:  # The accepted drafts are paid for. The rest are listed as left out.
+        if complaint:  # The second request failed. Keep the first one's drafts, and list the rest as left out.
             return {}
         raise InputError(f"the model wrote no drafts ({reply.reason}): {reply}")
 
     return translate(agent, runs, ask)
 
 
-def _prompt(agent: Agent, complaint: str, most_tokens: int, count: CountTokens) -> Prompt | None:
+def _prompt(agent: AgentDescription, complaint: str, most_tokens: int, count: CountTokens) -> Prompt | None:
     """With as many sample calls as fit."""
     users = (agent.describe(samples) + complaint for samples in range(SAMPLES, -1, -1))
     prompts = (Prompt.of(SYSTEM, user, REPLY_SCHEMA, count) for user in users)

@@ -97,7 +97,7 @@ _LONGEST_TEXT, _MOST_ITEMS, _MOST_KEYS, _DEEPEST = 200, 3, 25, 6  # Of a sample.
 _MOST_CHOICES, _LONGEST_CHOICE = 8, 30
 
 
-class Agent:
+class AgentDescription:
     """What the runs show of an agent. They must be redacted, since all of this goes to a model."""
 
     def __init__(self, runs: Sequence[Trajectory]) -> None:

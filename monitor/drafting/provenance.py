@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from monitor.trajectory import Json, Trajectory
 
-Path = tuple[str, ...]  # Keys, and EACH.
+KeyPath = tuple[str, ...]  # The keys that lead to a value, with EACH for a step through a list.
 EACH = "[]"  # Any item of a list, or any key of a map, as CEL's `in` and `exists` treat them.
 FEWEST_VALUES = 5  # With fewer, an argument is a choice from a menu, and matches results by chance.
 
@@ -19,9 +19,9 @@ _ID_KEY = re.compile(r"(?i:(^|_)(id|number)s?)$|[a-z]Ids?$")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 
 
-class Source(NamedTuple):
+class ResultField(NamedTuple):
     tool: str
-    path: Path
+    path: KeyPath
 
 
 def is_identifier(key: str, value: Json) -> bool:
@@ -34,16 +34,17 @@ def names_an_id(key: str) -> bool:
     return _ID_KEY.search(key) is not None
 
 
-def last_key(path: Path) -> str:
+def last_key(path: KeyPath) -> str:
     return next((key for key in reversed(path) if key != EACH), "")
 
 
-def sources(tool: str, runs: Sequence[Trajectory], lowest_share: float) -> dict[Path, list[Source]]:
+def sources(tool: str, runs: Sequence[Trajectory], lowest_share: float) -> dict[KeyPath, list[ResultField]]:
     """For each argument, the few places that between them supply at least that share of its values."""
-    origins: defaultdict[Path, list[frozenset[Source]]] = defaultdict(list)  # One for each value that was passed.
-    values: defaultdict[Path, set[Json]] = defaultdict(set)
+    # For each value passed in an argument, the result fields that had shown it.
+    origins: defaultdict[KeyPath, list[frozenset[ResultField]]] = defaultdict(list)
+    values: defaultdict[KeyPath, set[Json]] = defaultdict(set)
     for run in runs:
-        shown: defaultdict[Json, set[Source]] = defaultdict(set)
+        shown: defaultdict[Json, set[ResultField]] = defaultdict(set)
         for at, call in enumerate((*run.context.calls, *run.calls)):
             if call.tool == tool and at >= len(run.context.calls) and isinstance(call.args, dict):
                 for path, value in _identifiers(call.args, ()):
@@ -53,12 +54,12 @@ def sources(tool: str, runs: Sequence[Trajectory], lowest_share: float) -> dict[
                         values[path].add(value)
             if call.status == "ok" and call.tool != tool:
                 for path, value in _identifiers(call.result, ()):
-                    shown[value].add(Source(call.tool, path))
+                    shown[value].add(ResultField(call.tool, path))
     covers = {path: _cover(origins[path], lowest_share) for path in origins if len(values[path]) >= FEWEST_VALUES}
     return {path: cover for path, cover in covers.items() if cover}
 
 
-def condition(argument: Path, sources: Sequence[Source]) -> str:
+def condition(argument: KeyPath, sources: Sequence[ResultField]) -> str:
     """As CEL: every value at `argument` is at one of the sources."""
     value, opened = "args", ""
     for depth, key in enumerate(argument):
@@ -70,7 +71,7 @@ def condition(argument: Path, sources: Sequence[Source]) -> str:
     return f"{opened}earlier.exists(c, {places}){')' * argument.count(EACH)}"
 
 
-def _holds(holder: str, path: Path, value: str) -> str:
+def _holds(holder: str, path: KeyPath, value: str) -> str:
     if not path:
         return f"{holder} == {value}"
     if path == (EACH,):
@@ -81,7 +82,7 @@ def _holds(holder: str, path: Path, value: str) -> str:
     return _holds(f"{holder}.{path[0]}", path[1:], value)
 
 
-def _identifiers(value: Json, path: Path) -> Iterator[tuple[Path, Json]]:
+def _identifiers(value: Json, path: KeyPath) -> Iterator[tuple[KeyPath, Json]]:
     if len(path) > _DEEPEST:
         return
     if isinstance(value, list):
@@ -94,9 +95,9 @@ def _identifiers(value: Json, path: Path) -> Iterator[tuple[Path, Json]]:
         yield path, value
 
 
-def _cover(origins: list[frozenset[Source]], lowest_share: float) -> list[Source]:
+def _cover(origins: list[frozenset[ResultField]], lowest_share: float) -> list[ResultField]:
     """Greedily, the source that explains most of what is left. One that explains a single value is chance."""
-    chosen: list[Source] = []
+    chosen: list[ResultField] = []
     left = origins
     while len(chosen) < _MOST_SOURCES and (counts := Counter(source for origin in left for source in origin)):
         best = min(counts, key=lambda source: (-counts[source], len(source.path), source))

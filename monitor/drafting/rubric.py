@@ -20,7 +20,7 @@ MOST_RUNS = 1500  # The latest. More would find the same rules, more slowly.
 # Has a model write drafts from these runs.
 Translate = Callable[[Sequence[Trajectory]], tuple[list[Draft], list[Refused]]]
 # Runs that may show how the agent should behave, and words for them, such as "of version 1.4".
-Baseline = tuple[str, Sequence[Trajectory]]
+UsualRuns = tuple[str, Sequence[Trajectory]]
 
 _NAMED_AGENTS = 10
 _NEXT_STEP = "Each draft is a note, which flags no run. Read it, and delete its `severity` line to switch it on."
@@ -53,14 +53,14 @@ def draft_rubric(
 
 def draft_against(
     incidents: Sequence[Trajectory],
-    baselines: Iterable[Baseline],
+    candidates: Iterable[UsualRuns],
     *,
     in_force: Sequence[Rubric] = (),
     stands_for: StandsFor | None = None,
 ) -> str:
-    """As YAML: the rules that the incidents break and a baseline keeps. The baseline that catches most of them wins."""
+    """As YAML: the rules that the incidents break, mined from whichever of the `candidates` catches most of them."""
     ids, attempts = {run.id for run in incidents}, []
-    for description, runs in baselines:
+    for description, runs in candidates:
         seen, held_out = hold_out([run for run in runs if run.id not in ids])
         drafts, caught = _broken_by(incidents, seen, stands_for)
         origin = f"Drafted from {len(seen):,} runs {description}, and tried on {len(held_out):,} others."

@@ -7,16 +7,16 @@ from collections.abc import Callable, Sequence
 import msgspec
 
 from monitor.drafting.draft import Draft, as_name
-from monitor.drafting.prompt import Agent
+from monitor.drafting.prompt import AgentDescription
 from monitor.drafting.trial import try_rule
 from monitor.errors import InputError
 from monitor.judge.reply import InvalidReply, find_object
 from monitor.rubric.records import BadKey, Criterion, Rule, fits
 from monitor.trajectory import Json, Record, Trajectory
 
-Reply = dict[str, list[dict[str, Json]]]  # The model's "rules" and "criteria", not yet checked.
+ModelDrafts = dict[str, list[dict[str, Json]]]  # The model's "rules" and "criteria", not yet checked.
 # Sends the description of the agent with this text after it.
-Ask = Callable[[str], Reply]
+Ask = Callable[[str], ModelDrafts]
 
 _MOST_ITEMS = {"rules": 25, "criteria": 6}
 _RULE_KEYS = ("message", "call", "forbid", "requires", "then", "same", "at_most", "per", "must")
@@ -33,17 +33,17 @@ class Refused(Record):
         return f"{_name_of(self.written)}: {self.error}"
 
 
-def read_reply(text: str) -> Reply:
+def read_reply(text: str) -> ModelDrafts:
     """Raises InvalidReply."""
     document = find_object(text, _MOST_ITEMS)
     try:
-        sections = msgspec.convert({key: document.get(key) or [] for key in _MOST_ITEMS}, Reply)
+        sections = msgspec.convert({key: document.get(key) or [] for key in _MOST_ITEMS}, ModelDrafts)
     except msgspec.ValidationError as error:
         raise InvalidReply(f"it does not hold lists of rules and criteria: {error}") from error
     return {key: items[: _MOST_ITEMS[key]] for key, items in sections.items()}
 
 
-def translate(agent: Agent, runs: Sequence[Trajectory], ask: Ask) -> tuple[list[Draft], list[Refused]]:
+def translate(agent: AgentDescription, runs: Sequence[Trajectory], ask: Ask) -> tuple[list[Draft], list[Refused]]:
     """What is refused goes back once with its error. `runs` are those to write from, never the held-out ones."""
     drafts, refused = _check(ask(""), agent, runs)
     if not refused:
@@ -64,7 +64,9 @@ def _complaint(refused: Sequence[Refused]) -> str:
     )
 
 
-def _check(reply: Reply, agent: Agent, runs: Sequence[Trajectory]) -> tuple[list[Draft], list[Refused]]:
+def _check(
+    reply: ModelDrafts, agent: AgentDescription, runs: Sequence[Trajectory]
+) -> tuple[list[Draft], list[Refused]]:
     quotable = _words(f"{agent.instructions} {_texts(msgspec.to_builtins(list(agent.tools.values())))}")
     drafts, refused = [], []
     for section, items in reply.items():
@@ -87,7 +89,7 @@ def _quote(written: dict[str, Json], quotable: str) -> str:
     return " ".join(quote.split())
 
 
-def _rule(written: dict[str, Json], agent: Agent, runs: Sequence[Trajectory]) -> Rule:
+def _rule(written: dict[str, Json], agent: AgentDescription, runs: Sequence[Trajectory]) -> Rule:
     keys = {key: written[key] for key in _RULE_KEYS if written.get(key) not in (None, "")}
     keys |= {key: [keys[key]] for key in _LISTS if isinstance(keys.get(key), str)}
     if "at_most" not in keys:

@@ -12,10 +12,10 @@ from monitor.rubric.records import Rule, fits
 from monitor.scoring import check_rules
 from monitor.trajectory import Finding, Trajectory
 
-Source = Literal["decisions", "verdicts", "feedback", "outcomes"]
+OpinionSource = Literal["decisions", "verdicts", "feedback", "outcomes"]
 FOLDS = 3  # One is held out.
 
-_WORDS: dict[Source, tuple[str, str]] = {
+_WORDS: dict[OpinionSource, tuple[str, str]] = {
     "decisions": ("confirmed by a person", "dismissed"),
     "verdicts": ("failed by the judge", "passed"),
     "feedback": ("with bad feedback", "with good"),
@@ -23,20 +23,20 @@ _WORDS: dict[Source, tuple[str, str]] = {
 }
 
 
-class Agreement(Struct):
+class OpinionCounts(Struct):
     """Of the runs on which a rule fired, those that one source calls bad, and those that it calls good."""
 
     bad: int = 0
     good: int = 0
 
 
-class Tally(Struct):
+class TrialCounts(Struct):
     """Counts of runs. One on which the rule fired is not also undecided."""
 
     applied: int = 0
     fired: int = 0
     undecided: int = 0
-    agreement: dict[Source, Agreement] = field(default_factory=dict)
+    agreement: dict[OpinionSource, OpinionCounts] = field(default_factory=dict)
     undecided_reason: str | None = None  # The first one met.
 
     @property
@@ -54,7 +54,7 @@ class Tally(Struct):
         if fired:
             self.fired += 1
             for source, is_bad in _opinions(run):
-                agreement = self.agreement.setdefault(source, Agreement())
+                agreement = self.agreement.setdefault(source, OpinionCounts())
                 agreement.bad += is_bad
                 agreement.good += not is_bad
         elif undecided_reason:
@@ -67,7 +67,7 @@ class Trial:
 
     def __init__(self, rules: Sequence[Rule], stands_for: StandsFor | None = None) -> None:
         self._rules, self._stands_for = rules, stands_for
-        self.tallies = {rule.name: Tally() for rule in rules}
+        self.tallies = {rule.name: TrialCounts() for rule in rules}
         self._rules_about = cache(lambda tool: [rule.name for rule in rules if fits(rule.call, tool)])
 
     def add(self, run: Trajectory) -> list[Finding]:
@@ -82,7 +82,7 @@ class Trial:
         return findings
 
 
-def try_rule(rule: Rule, runs: Sequence[Trajectory], stands_for: StandsFor | None = None) -> Tally:
+def try_rule(rule: Rule, runs: Sequence[Trajectory], stands_for: StandsFor | None = None) -> TrialCounts:
     trial = Trial([rule], stands_for)
     for run in runs:
         trial.add(run)
@@ -100,7 +100,7 @@ def hold_out(runs: Sequence[Trajectory]) -> tuple[list[Trajectory], list[Traject
     )
 
 
-def _opinions(run: Trajectory) -> Iterator[tuple[Source, bool]]:
+def _opinions(run: Trajectory) -> Iterator[tuple[OpinionSource, bool]]:
     """Whether the run went badly, by each source that says."""
     if run.review and run.review.decision:
         yield "decisions", run.review.decision == "confirmed"

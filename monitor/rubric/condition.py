@@ -7,14 +7,14 @@ from typing import Any
 
 from monitor.errors import InputError
 from monitor.rubric import syntax
-from monitor.rubric.budget import OPAQUE, Budget, Unanswered
+from monitor.rubric.limits import OPAQUE, CannotDecide, WorkLimit
 from monitor.rubric.placeholders import StandsFor
 
 OF_A_CALL = ("args", "result", "status", "approval", "prior")
 VARIABLES = (*OF_A_CALL, "earlier", "rejected", "user_message", "messages", "now", "run")
 LONGEST_SOURCE = 2000
 DEEPEST_LOOPS = 3
-MOST_PASSES = 64  # Over the ways to answer the questions that placeholders leave open.
+MOST_PASSES = 64  # Evaluations of one condition: one for each combination of guesses about redacted values.
 
 _FUNCTION_COST = 10  # Of a loop turn that calls into Python.
 _TYPES = {"bool", "bytes", "double", "int", "list", "map", "null_type", "string", "type", "uint"}
@@ -75,31 +75,31 @@ class Condition:
         return turns * (_FUNCTION_COST if "_matches" in self._plain.functions else 1)
 
     def holds(
-        self, values: Mapping[str, Any], budget: Budget, work: int, *, redacted: bool, stands_for: StandsFor | None
+        self, values: Mapping[str, Any], limit: WorkLimit, work: int, *, redacted: bool, stands_for: StandsFor | None
     ) -> bool:
-        """A variable that is not known is left out of `values`: `true || x` still has an answer.
+        """Raises CannotDecide. An unknown variable is left out of `values`, since `true || x` still has an answer.
 
         `work` is what one pass costs. Where values are `redacted`, an answer must hold whatever they hide.
         """
         from monitor.rubric.functions import Functions
 
-        functions = Functions(budget, stands_for, self._literals, self.loop_depth)
+        functions = Functions(limit, stands_for, self._literals, self.loop_depth)
         answers = set()
         for _ in range(MOST_PASSES):
-            budget.spend(work)
+            limit.spend(work)
             try:
                 program = self._guarded if redacted else self._plain
                 answer = program.compiled.execute({**values, **{f: functions.named(f) for f in program.functions}})
             except (LookupError, TypeError, ValueError, ArithmeticError, RuntimeError) as error:
-                raise functions.refusal or Unanswered(_cause(error)) from error
+                raise functions.refusal or CannotDecide(_cause(error)) from error
             if not isinstance(answer, bool):
-                raise Unanswered("it gives neither true nor false")
+                raise CannotDecide("it gives neither true nor false")
             answers.add(answer)
             if len(answers) > 1:
                 break
             if not functions.next_guesses():
                 return answer
-        raise Unanswered(OPAQUE)
+        raise CannotDecide(OPAQUE)
 
 
 class _Program:

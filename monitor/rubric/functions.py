@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 from cel.stdlib import STDLIB_FUNCTIONS
 
 from monitor.rubric import placeholders
-from monitor.rubric.budget import LONGEST_LIST, OPAQUE, Budget, Unanswered
+from monitor.rubric.limits import LONGEST_LIST, OPAQUE, CannotDecide, WorkLimit
 from monitor.rubric.placeholders import StandsFor, is_redacted, redacted_texts
 from monitor.rubric.regex import compile_regex
 from monitor.trajectory import Json
@@ -23,14 +23,14 @@ _PATTERN_BYTES_A_UNIT = 50
 class Functions:
     """Serves one evaluation of a condition, which may take several passes.
 
-    A yes-or-no question that a placeholder leaves open gets a guess. `next_guesses` sets up the next pass, until
-    every way of answering has been tried.
+    A test on a redacted value, such as `endsWith`, may have no known answer. It then gets a guess, and `next_guesses`
+    sets up another pass until every combination has been tried. The condition is decided if all passes agree.
     """
 
-    def __init__(self, budget: Budget, stands_for: StandsFor | None, literals: Collection[str], loops: int) -> None:
-        self._budget, self._stands_for, self._literals, self._loops = budget, stands_for, literals, loops
+    def __init__(self, limit: WorkLimit, stands_for: StandsFor | None, literals: Collection[str], loops: int) -> None:
+        self._limit, self._stands_for, self._literals, self._loops = limit, stands_for, literals, loops
         self._guesses: dict[Hashable, bool] = {}  # In the order in which they were first needed.
-        self.refusal: Unanswered | None = None  # The library keeps only the text of an error.
+        self.refusal: CannotDecide | None = None  # Kept here, since the library replaces an exception with its text.
 
     def next_guesses(self) -> bool:
         while self._guesses:
@@ -46,9 +46,9 @@ class Functions:
 
     def _call(self, function: Callable[..., Any], *values: Json) -> Json:
         try:
-            self._budget.spend(sum(len(value) for value in values if isinstance(value, str)) // _CHARACTERS_A_UNIT)
+            self._limit.spend(sum(len(value) for value in values if isinstance(value, str)) // _CHARACTERS_A_UNIT)
             return function(*values)
-        except Unanswered as refusal:
+        except CannotDecide as refusal:
             self.refusal = refusal
             raise
 
@@ -58,20 +58,20 @@ class Functions:
             return placeholders.change_case(values[0], function)
         if name != "trim" and any(redacted_texts(values)):
             self._refuse()
-        # These two can square the length of a text, so they pay before it is built.
+        # These two can square the length of a text, so the work is charged before it is done.
         if name == "replace":
-            self._budget.spend(values[0].count(values[1]) * len(values[2]) // 10)
+            self._limit.spend(values[0].count(values[1]) * len(values[2]) // 10)
         elif name == "join" and len(values) > 1:
-            self._budget.spend(len(values[0]) * len(values[1]) // 10)
+            self._limit.spend(len(values[0]) * len(values[1]) // 10)
         result = function(*values)
         if name == "split" and self._loops:
             if len(result) > LONGEST_LIST:
-                raise Unanswered(f"a list has more than {LONGEST_LIST:,} items")
-            self._budget.spend(len(result) ** self._loops)
+                raise CannotDecide(f"a list has more than {LONGEST_LIST:,} items")
+            self._limit.spend(len(result) ** self._loops)
         return result
 
     def _refuse(self) -> NoReturn:
-        raise Unanswered(OPAQUE)
+        raise CannotDecide(OPAQUE)
 
     def _or_guess(self, answer: bool | None, *question: Json) -> bool:
         return self._guesses.setdefault(repr(question), False) if answer is None else answer
@@ -79,7 +79,7 @@ class Functions:
     def _is_in(self, pattern: str, text: str) -> bool:
         regex = compile_regex(pattern, "engine")
         if pattern not in self._literals:
-            self._budget.spend_once(pattern, regex.size // _PATTERN_BYTES_A_UNIT)
+            self._limit.spend_once(pattern, regex.size // _PATTERN_BYTES_A_UNIT)
         return regex.is_in(text)
 
     # The rest are called by name from a rewritten source. See `syntax.py`.
@@ -93,7 +93,7 @@ class Functions:
     def _within(self, item: Json, items: Json) -> bool:
         if not isinstance(items, list | dict):
             raise TypeError
-        self._budget.spend(len(items))
+        self._limit.spend(len(items))
         found = placeholders.any_of(placeholders.equal(item, other, self._stands_for) for other in items)
         return self._or_guess(found, "in", item, items)
 

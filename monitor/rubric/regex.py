@@ -37,5 +37,5 @@ def compile_regex(pattern: str, syntax: Literal["engine", "ecma262"]) -> Regex:
         except ValueError:
             continue
         return Regex(validator, limit + search_cache + len(pattern))
-    # Finding that out may have taken as long as compiling the largest pattern, and callers budget by size.
+    # Callers limit their work by size, and a refusal may have taken as long as compiling the largest pattern.
     return Regex(None, _LIMITS[-1] + len(pattern))

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from monitor.rubric.placeholders import StandsFor
 from monitor.rubric.records import ArgsMode, Mode, Reference, Rubric, Rule
 from monitor.scoring.checks import BUILT_IN, levels_of
-from monitor.scoring.matching import Matcher, Path, closeness
+from monitor.scoring.matching import ExpectedCalls, Matcher, closeness
 from monitor.scoring.outcomes import call_grades, outcome, pass_k
 from monitor.scoring.rules import apply_rules
 from monitor.scoring.scorecard import Scorecard
@@ -25,7 +25,7 @@ def score(
     *,
     mode: Mode | None = None,
     args: ArgsMode | None = None,
-    accepted: Sequence[Path] = (),
+    accepted: Sequence[ExpectedCalls] = (),
     redact: Redact | None = None,
     stands_for: StandsFor | None = None,
 ) -> Trajectory:
@@ -112,7 +112,11 @@ def _as_paused(run: Trajectory) -> Trajectory:
 
 
 def _matches(
-    card: Scorecard, rubrics: Sequence[Rubric], mode: Mode | None, args: ArgsMode | None, accepted: Sequence[Path]
+    card: Scorecard,
+    rubrics: Sequence[Rubric],
+    mode: Mode | None,
+    args: ArgsMode | None,
+    accepted: Sequence[ExpectedCalls],
 ) -> Iterator[Match]:
     run, redact = card.run, card.quote.redact
     references = [rubric.tasks[run.task] for rubric in rubrics if run.task is not None and run.task in rubric.tasks]

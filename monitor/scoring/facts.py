@@ -15,10 +15,10 @@ _CONTAINERS = (dict, list)  # Quicker to test for than `dict | list`, which is b
 
 
 class Size(NamedTuple):
-    """What it takes to hand a value to a condition."""
+    """How large a value is, which says how much work a condition does on it."""
 
-    values: int = 0
-    longest: int = 0
+    values: int = 0  # At every depth. A text counts one more for each 100 characters.
+    longest: int = 0  # Items in its longest list or map.
     depth: int = 0
     redacted: bool = False  # Whether it holds a placeholder.
 
@@ -45,7 +45,7 @@ class Size(NamedTuple):
         return cls(values + len(text) // 100, longest, depth, is_redacted(text))
 
 
-class Values:
+class SizedList:
     """A list that a condition reads, and its size, as the walk through a run adds to it."""
 
     def __init__(self) -> None:
@@ -64,8 +64,8 @@ class Facts:
         self._tools: dict[Texts, set[str]] = {(): set()}
         self._sizes: dict[int, Size] = {}  # By the identity of the value, as the next is by that of the call.
         self._calls: dict[int, dict[str, Json]] = {}
-        self.damage = run.disables("rules")
-        self.hidden = self.damage is not None or run.hides_calls or not run.context.complete
+        self.gap = run.disables("rules")  # A gap in the trace that leaves conditions undecided.
+        self.may_lack_calls = self.gap is not None or run.hides_calls or not run.context.complete
 
     def tools(self, patterns: Texts) -> set[str]:
         """The tools called in the run or its earlier turns that fit these patterns."""
@@ -92,7 +92,7 @@ class Facts:
         return at if call.step is None else (call.step, call.parent)
 
     def size(self, value: Json) -> Size:
-        """For values that the run holds, and so keeps alive."""
+        """Cached by `id`, which is safe only for values that the run keeps alive."""
         if id(value) not in self._sizes:
             self._sizes[id(value)] = Size.of(value)
         return self._sizes[id(value)]
@@ -108,7 +108,7 @@ class Facts:
         fields = {"tool": call.tool, "args": call.args, "result": call.result, "status": status}
         value = {name: field for name, field in fields.items() if is_whole(field)}
         # A paused call awaits its decision, and that of a resumed one may lie in a turn that is not recorded.
-        if call.approval or not (call.is_pending or call.resumed or self.hidden):
+        if call.approval or not (call.is_pending or call.resumed or self.may_lack_calls):
             value["approval"] = call.approval
         self._calls[id(call)] = value
         return value
@@ -140,7 +140,7 @@ class Facts:
     @cached_property
     def _messages(self) -> tuple[list[Json], list[Size]]:
         """Each message as a condition sees it, and the size of the list at each length."""
-        values, sizes = Values(), [Size()]
+        values, sizes = SizedList(), [Size()]
         latest: dict[str, str | None] = {"user": "", "agent": ""}
         for message in self._dialogue[0]:
             previous = latest["agent" if message.kind == "user" else "user"]

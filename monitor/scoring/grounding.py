@@ -47,8 +47,8 @@ def ungrounded_argument(card: Scorecard) -> None:
             settled.add(text)
             if seen.has(text) or seen.has_redacted(text, card.stands_for):
                 continue
-            if seen.blind:
-                card.add_undecided(CHECK, at, seen.blind)
+            if seen.incomplete:
+                card.add_undecided(CHECK, at, seen.incomplete)
                 break
             quoted = f"{spell(place)} = {card.quote.value(identifier, place)}"
             card.add_finding(CHECK, at, f"{item.tool} was given {quoted}, which is nowhere in what the agent had seen.")
@@ -62,13 +62,13 @@ class _Seen:
         self._text = bytearray()
         self._searched = 0
         self._waiting: list[Json] = [run.tools, run.instructions, [message.text for message in run.context.messages]]
-        self.blind: str | None = None
+        self.incomplete: str | None = None  # Why the agent may have seen more than this.
         for call in run.context.calls:
             self.add_call(call)
         if not run.context.complete:
-            self.blind = "Earlier turns of the conversation are not recorded."
+            self.incomplete = "Earlier turns of the conversation are not recorded."
         elif not run.user_messages and not run.context.messages:
-            self.blind = "The user's messages are not recorded."
+            self.incomplete = "The user's messages are not recorded."
 
     def add(self, value: Json) -> None:
         self._waiting.append(value)
@@ -76,17 +76,17 @@ class _Seen:
     def add_call(self, call: Call) -> None:
         self._waiting += (call.args, call.result, call.error)
         if call.result is None and call.error is None:
-            self.blind = f"The result of an earlier {call.tool} is not recorded."
+            self.incomplete = f"The result of an earlier {call.tool} is not recorded."
 
     def has(self, identifier: str) -> bool:
         if self._searched > MOST_BYTES_SEARCHED:
-            self.blind = "The run is too long to search."
+            self.incomplete = "The run is too long to search."
             return False
         if self._waiting:
             try:
                 self._text += msgspec.json.encode(self._waiting).translate(_LOWER, _SEPARATORS)
             except (ValueError, RecursionError):
-                self.blind = "An earlier message or result cannot be searched."
+                self.incomplete = "An earlier message or result cannot be searched."
             self._waiting.clear()
         found = self._text.rfind(identifier.encode().translate(_LOWER, _SEPARATORS))
         self._searched += len(self._text) - found
@@ -102,7 +102,7 @@ class _Seen:
 
 
 def _timeline(run: Trajectory) -> Iterator[tuple[int, Message | Call]]:
-    """The calls, between what others said. The agent's own words ground nothing."""
+    """The calls, between what others said. The agent's own words are no source for an identifier."""
     if not any(message.kind == "user" for message in run.messages):
         yield from ((0, Message(kind="user", text=text)) for text in run.user_messages)
     reached = 0

@@ -13,11 +13,11 @@ from monitor.scoring.pairing import pair
 from monitor.scoring.values import Quoter, canonical, first_difference, spell
 from monitor.trajectory import Call, ExpectedCall, Json, Match, Trajectory
 
-Path = Sequence[ExpectedCall]
+ExpectedCalls = Sequence[ExpectedCall]
 _Arguments = frozenset[tuple[str | None, Hashable]]
 
 
-class _Form(NamedTuple):
+class _Comparable(NamedTuple):
     """A call as it is compared."""
 
     tool: str
@@ -47,25 +47,25 @@ class Matcher:
             quote=quote,
         )
 
-    def match(self, calls: Sequence[Call], path: Path, *, hides_calls: bool = False) -> Match:
-        got = [self._form(call.tool, call.args, call.malformed_args is not None) for call in calls]
-        wanted = [self._form(expected.tool, expected.args) for expected in path]
-        # Unrecorded arguments are tried both ways. Only an answer that is the same either way is given.
-        pairs = self._pair(got, wanted, hopeful=False)
+    def match(self, calls: Sequence[Call], path: ExpectedCalls, *, hides_calls: bool = False) -> Match:
+        got = [self._comparable(call.tool, call.args, call.malformed_args is not None) for call in calls]
+        wanted = [self._comparable(expected.tool, expected.args) for expected in path]
+        # Unrecorded arguments are taken first as wrong, then as right (optimistic). The answer is known if both agree.
+        pairs = self._pair(got, wanted, optimistic=False)
         unrecorded = any(form.args is None and self._mode_of(form.tool) != "ignore" for form in got)
-        hoped = self._pair(got, wanted, hopeful=True) if unrecorded else pairs
+        best_case = self._pair(got, wanted, optimistic=True) if unrecorded else pairs
 
         matched: bool | None = None
-        if self._satisfies(got, wanted, pairs, hopeful=False) and (not hides_calls or self.mode == "superset"):
+        if self._satisfies(got, wanted, pairs, optimistic=False) and (not hides_calls or self.mode == "superset"):
             matched, reason = True, "The calls match the reference."
-        elif hides_calls and (self.mode == "superset" or len(hoped) == len(got)):
+        elif hides_calls and (self.mode == "superset" or len(best_case) == len(got)):
             reason = "The run may have made calls that are not recorded."
-        elif self._satisfies(got, wanted, hoped, hopeful=True):
+        elif self._satisfies(got, wanted, best_case, optimistic=True):
             reason = "The arguments to compare are not recorded."
         else:
-            matched, reason = False, self._explain(calls, path, got, wanted, hoped)
+            matched, reason = False, self._explain(calls, path, got, wanted, best_case)
 
-        certain = len(pairs) == len(hoped) and not hides_calls
+        certain = len(pairs) == len(best_case) and not hides_calls
         named = (Counter(form.tool for form in got) & Counter(form.tool for form in wanted)).total()
         return Match(
             matched=matched,
@@ -78,7 +78,7 @@ class Matcher:
             pairs=tuple(pairs.get(at) for at in range(len(got))),
         )
 
-    def match_unless_redacted(self, calls: Sequence[Call], path: Path, *, hides_calls: bool = False) -> Match:
+    def match_unless_redacted(self, calls: Sequence[Call], path: ExpectedCalls, *, hides_calls: bool = False) -> Match:
         """As `match`, but undecided where all that differs is redacted on one side and real on the other."""
         match = self.match(calls, path, hides_calls=hides_calls)
         if match.matched is False and (keys := _redacted_keys(calls) ^ _redacted_keys(path)):
@@ -106,59 +106,68 @@ class Matcher:
     def _mode_of(self, tool: str) -> ArgsMode:
         return self.args_by_tool.get(tool, self.args)
 
-    def _form(self, tool: str, args: Json, malformed: bool = False) -> _Form:
+    def _comparable(self, tool: str, args: Json, malformed: bool = False) -> _Comparable:
         if self._mode_of(tool) == "ignore" or (args is None and not malformed):
-            return _Form(tool, None)
+            return _Comparable(tool, None)
         if malformed:
-            return _Form(tool, _MALFORMED)
+            return _Comparable(tool, _MALFORMED)
         items = args.items() if isinstance(args, dict) else [(None, args)]
         ignored = self.ignore_keys
-        return _Form(tool, frozenset((key, canonical(value, ignored)) for key, value in items if key not in ignored))
+        return _Comparable(
+            tool, frozenset((key, canonical(value, ignored)) for key, value in items if key not in ignored)
+        )
 
-    def _equal(self, got: _Form, wanted: _Form, hopeful: bool) -> bool:
+    def _equal(self, got: _Comparable, wanted: _Comparable, optimistic: bool) -> bool:
         if got.tool != wanted.tool or wanted.args is None:
             return got.tool == wanted.tool
         if got.args is None or got.args is _MALFORMED:
-            return hopeful and got.args is None
+            return optimistic and got.args is None
         mode = self._mode_of(got.tool)
         if mode == "exact":
             return got.args == wanted.args
         return got.args <= wanted.args if mode == "subset" else got.args >= wanted.args
 
-    def _in_order(self, got: list[_Form], wanted: list[_Form], hopeful: bool) -> int:
+    def _in_order(self, got: list[_Comparable], wanted: list[_Comparable], optimistic: bool) -> int:
         """How many calls agree with the reference from the start."""
-        agree = [self._equal(*forms, hopeful) for forms in zip(got, wanted, strict=False)]
+        agree = [self._equal(*forms, optimistic) for forms in zip(got, wanted, strict=False)]
         return agree.index(False) if False in agree else len(agree)
 
-    def _pair(self, got: list[_Form], wanted: list[_Form], *, hopeful: bool) -> dict[int, int]:
-        if self._in_order(got, wanted, hopeful) == min(len(got), len(wanted)):
+    def _pair(self, got: list[_Comparable], wanted: list[_Comparable], *, optimistic: bool) -> dict[int, int]:
+        if self._in_order(got, wanted, optimistic) == min(len(got), len(wanted)):
             return {at: at for at in range(min(len(got), len(wanted)))}
-        places: dict[str, dict[_Form, list[int]]] = defaultdict(dict)
+        places: dict[str, dict[_Comparable, list[int]]] = defaultdict(dict)
         for at, form in enumerate(got):
             places[form.tool].setdefault(form, []).append(at)
         fitting: dict[Hashable, list[int]] = {}
         for kind in set(wanted):
             forms = places[kind.tool]
             exact = kind.args is not None and self._mode_of(kind.tool) == "exact"
-            candidates = [kind, _Form(kind.tool, None)] if exact else forms
+            candidates = [kind, _Comparable(kind.tool, None)] if exact else forms
             fitting[kind] = [
-                at for form in candidates if self._equal(form, kind, hopeful) for at in forms.get(form, ())
+                at for form in candidates if self._equal(form, kind, optimistic) for at in forms.get(form, ())
             ]
         return pair(wanted, fitting)
 
-    def _satisfies(self, got: list[_Form], wanted: list[_Form], pairs: dict[int, int], *, hopeful: bool) -> bool:
+    def _satisfies(
+        self, got: list[_Comparable], wanted: list[_Comparable], pairs: dict[int, int], *, optimistic: bool
+    ) -> bool:
         if self.mode == "strict":
-            return len(got) == len(wanted) == self._in_order(got, wanted, hopeful)
+            return len(got) == len(wanted) == self._in_order(got, wanted, optimistic)
         no_extra, none_missing = len(pairs) == len(got), len(pairs) == len(wanted)
         return (no_extra or self.mode == "superset") and (none_missing or self.mode == "subset")
 
     def _explain(
-        self, calls: Sequence[Call], path: Path, got: list[_Form], wanted: list[_Form], pairs: dict[int, int]
+        self,
+        calls: Sequence[Call],
+        path: ExpectedCalls,
+        got: list[_Comparable],
+        wanted: list[_Comparable],
+        pairs: dict[int, int],
     ) -> str:
         extra = [at for at in range(len(calls)) if at not in pairs]
         missing = sorted(set(range(len(path))) - set(pairs.values()))
         if not extra and not missing:
-            at = self._in_order(got, wanted, hopeful=True)
+            at = self._in_order(got, wanted, optimistic=True)
             return f"The order differs: call {at} is {self._show(calls[at])}, where {self._show(path[at])} belongs."
         # Of the calls that break this mode, the first; and beside it the nearest of the same tool on the other side.
         if self.mode == "subset" or (self.mode != "superset" and not missing):
@@ -201,7 +210,7 @@ def closeness(match: Match) -> tuple[int, float, float]:
     return rank, (match.precision or 0) + (match.recall or 0), match.name_recall or 0
 
 
-def _redacted_keys(calls: Sequence[Call] | Path) -> set[str]:
+def _redacted_keys(calls: Sequence[Call] | ExpectedCalls) -> set[str]:
     """The keys, at any depth, whose values hold a placeholder."""
     keys = set()
     waiting: list[tuple[str, Json]] = [("", call.args) for call in calls]

@@ -1,4 +1,4 @@
-"""What a scored run amounts to: a grade for each call, an outcome for the run, and pass^k for its task."""
+"""From a scored run: a grade for each call, an outcome for the run, and pass^k for its task."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from math import comb

@@ -1,4 +1,4 @@
-"""Holds a run to the rules of its rubrics."""
+"""Checks a run against the rules of its rubrics."""
 
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
@@ -6,11 +6,11 @@ from datetime import datetime
 from functools import cached_property, reduce
 from itertools import islice
 
-from monitor.rubric.budget import LONGEST_LIST, OPAQUE, Budget, Unanswered
 from monitor.rubric.condition import Condition
+from monitor.rubric.limits import LONGEST_LIST, OPAQUE, CannotDecide, WorkLimit
 from monitor.rubric.placeholders import is_redacted, redacted_texts
 from monitor.rubric.records import Rule
-from monitor.scoring.facts import Facts, Size, Values
+from monitor.scoring.facts import Facts, Size, SizedList
 from monitor.scoring.scorecard import Scorecard
 from monitor.scoring.values import ABSENT, canonical, is_whole
 from monitor.trajectory import Call, Json
@@ -36,29 +36,29 @@ _NOT_RECORDED = {
 
 
 def apply_rules(card: Scorecard, rules: Sequence[Rule], *, only_call: int | None = None) -> None:
-    """With `only_call`, the run is still going: that call is judged, and nothing that needs the run's end."""
+    """With `only_call`, the run is still going: only that call is checked, and `then` is skipped."""
     facts = Facts(card.run)
     for rule in rules:
         subjects = facts.tools(rule.forbid or rule.call)
         if rule.forbid:
             for at, call in enumerate(card.run.calls):
                 if call.tool in subjects and only_call in (None, at):
-                    _find(card, rule, at, "is forbidden")
+                    _add_finding(card, rule, at, "is forbidden")
         elif only_call is not None:
             if card.run.calls[only_call].tool in subjects:
-                _Enforcer(card, facts, rule, subjects, only_call).enforce()
+                _RuleCheck(card, facts, rule, subjects, only_call).walk()
         elif subjects or not rule.call:
-            _Enforcer(card, facts, rule, subjects, None).enforce()
+            _RuleCheck(card, facts, rule, subjects, None).walk()
         if card.run.hides_calls and (rule.call or rule.forbid) and only_call is None:
             card.add_undecided(rule.name, None, "The run may have made calls that are not recorded.")
 
 
-def _find(card: Scorecard, rule: Rule, at: int | None, problem: str) -> None:
+def _add_finding(card: Scorecard, rule: Rule, at: int | None, problem: str) -> None:
     message = f"{'The run' if at is None else card.run.calls[at].tool} {problem}."
     card.add_finding(rule.name, at, f"{rule.message} ({message})" if rule.message else message, rule.finding_severity)
 
 
-class _Enforcer:
+class _RuleCheck:
     """Walks one rule through one run, remembering only what the rule asks about."""
 
     def __init__(self, card: Scorecard, facts: Facts, rule: Rule, subjects: set[str], only_call: int | None) -> None:
@@ -69,32 +69,33 @@ class _Enforcer:
         self._succeeded: set[Hashable] = set()
         self._unconfirmed: set[Hashable] = set()  # Required calls that may or may not have succeeded.
         self._counts: Counter[Hashable] = Counter()
-        self._earlier, self._rejected = Values(), Values()
-        self._earlier_is_whole = not facts.hidden
+        self._earlier, self._rejected = SizedList(), SizedList()
+        self._earlier_is_whole = not facts.may_lack_calls
         self._step = 0
-        self._budget = Budget(MOST_WORK)
+        self._limit = WorkLimit(MOST_WORK)
 
-    def enforce(self) -> None:
+    def walk(self) -> None:
         for call in self._facts.run.context.calls:
             self._remember(call)
             if self._rule.per == "conversation":
                 self._count(call)
         steps = self._facts.steps
-        if self._rule.call:  # Nothing after the last call that it judges needs remembering.
+        if self._rule.call:  # Nothing after the last call that it checks needs remembering.
             steps = steps[: 1 + max(self._facts.last_steps.get(tool, -1) for tool in self._subjects)]
         for number, step in enumerate(steps):
             self._step = number
             for at, call in step:
                 if call.tool in self._subjects:
                     if self._only_call in (None, at):
-                        self._judge(at, call)
+                        self._check_call(at, call)
                     self._count(call)
             for _, call in step:
                 self._remember(call)
         if not self._rule.call:
-            self._judge_run()
+            self._check_run()
 
     def _same(self, call: Call) -> Hashable:
+        """A key that is equal for calls whose `same` arguments are."""
         if not self._rule.same:
             return ()
         if call.args is None and call.malformed_args is None:
@@ -102,7 +103,7 @@ class _Enforcer:
         values = [_at(call.args, [key]) for key in self._rule.same]
         try:
             return tuple(map(canonical, self._as_redacted(values) if self._redacted_values else values))
-        except (Unanswered, RecursionError):
+        except (CannotDecide, RecursionError):
             return _HIDDEN
 
     @cached_property
@@ -114,13 +115,14 @@ class _Enforcer:
         return sorted(set(redacted_texts([_at(call.args, [key]) for call in calls for key in self._rule.same])))
 
     def _as_redacted(self, value: Json) -> Json:
+        """With each real value replaced by its placeholder, where the run holds one, so that the two compare equal."""
         if isinstance(value, dict):
             return {key: self._as_redacted(item) for key, item in value.items()}
         if isinstance(value, list):
             return [self._as_redacted(item) for item in value]
         if type(value) not in (str, int, float) or (stands_for := self._card.stands_for) is None:
             return value
-        self._budget.spend(len(self._redacted_values) * _HASHING_COST)
+        self._limit.spend(len(self._redacted_values) * _HASHING_COST)
         return next((text for text in self._redacted_values if stands_for(text, str(value))), value)
 
     def _remember(self, call: Call) -> None:
@@ -152,8 +154,8 @@ class _Enforcer:
         if self._rule.at_most is not None and call.tool in self._subjects and call.status in ("ok", "unknown"):
             self._counts[self._same(call)] += 1
 
-    def _judge(self, at: int, call: Call) -> None:
-        """Gives one answer for the call: a broken demand outweighs one that cannot be told."""
+    def _check_call(self, at: int, call: Call) -> None:
+        """One answer for the call: a finding if any part of the rule is broken, else undecided if any part is."""
         same, doubt = self._same(call), None
         if self._rule.same and isinstance(call.args, dict) and call.args.keys().isdisjoint(self._rule.same):
             # A mistyped name is equally absent from every call, which must not pass for being the same.
@@ -161,18 +163,18 @@ class _Enforcer:
         for demand in (self._requires, self._at_most, self._must, self._then):
             try:
                 if problem := demand(at, call, same):
-                    _find(self._card, self._rule, at, problem)
+                    _add_finding(self._card, self._rule, at, problem)
                     return
-            except Unanswered as reason:
+            except CannotDecide as reason:
                 doubt = doubt or str(reason)
         if doubt:
             self._card.add_undecided(self._rule.name, at, f"The rule cannot be checked for {call.tool}: {doubt}.")
 
-    def _judge_run(self) -> None:
+    def _check_run(self) -> None:
         try:
             if problem := self._must(None, None, ()):
-                _find(self._card, self._rule, None, problem)
-        except Unanswered as reason:
+                _add_finding(self._card, self._rule, None, problem)
+        except CannotDecide as reason:
             self._card.add_undecided(self._rule.name, None, f"The rule cannot be checked for this run: {reason}.")
 
     def _requires(self, at: int, call: Call, same: Hashable) -> str | None:
@@ -181,11 +183,11 @@ class _Enforcer:
             return None
         wanted = " or ".join(self._rule.requires)
         if (same is _HIDDEN and (self._succeeded or self._unconfirmed)) or _HIDDEN in self._succeeded:
-            raise Unanswered("the arguments to compare are not recorded")
+            raise CannotDecide("the arguments to compare are not recorded")
         if same in self._unconfirmed or _HIDDEN in self._unconfirmed:
-            raise Unanswered(f"it is not recorded whether the earlier {wanted} succeeded")
-        if self._facts.hidden:
-            raise Unanswered(f"{wanted} may be among calls or turns that are not recorded")
+            raise CannotDecide(f"it is not recorded whether the earlier {wanted} succeeded")
+        if self._facts.may_lack_calls:
+            raise CannotDecide(f"{wanted} may be among calls or turns that are not recorded")
         return f"needs a successful {wanted}{self._with_same(call)} in an earlier step, and there was none"
 
     def _at_most(self, at: int, call: Call, same: Hashable) -> str | None:
@@ -196,9 +198,9 @@ class _Enforcer:
         if count >= most:
             return f"may be called{self._with_same(call)} at most {_times(most)} per {per}; this makes {count + 1}"
         if (self._counts.total() if same is _HIDDEN else count + self._counts[_HIDDEN]) >= most:
-            raise Unanswered("the arguments to compare are not recorded")
-        if self._facts.hidden if per == "conversation" else self._facts.run.hides_calls:
-            raise Unanswered("it may also be among calls or turns that are not recorded")
+            raise CannotDecide("the arguments to compare are not recorded")
+        if self._facts.may_lack_calls if per == "conversation" else self._facts.run.hides_calls:
+            raise CannotDecide("it may also be among calls or turns that are not recorded")
         return None
 
     @cached_property
@@ -219,34 +221,34 @@ class _Enforcer:
             return None
         candidates = [values for values, _ in self._followers] if same is _HIDDEN else [same, _HIDDEN]
         if call.status == "unknown" or any(follows(one, status) for one in candidates for status in ("ok", "unknown")):
-            raise Unanswered("the arguments or the outcomes to compare are not recorded")
-        if facts.damage or facts.run.hides_calls:
-            raise Unanswered(f"{wanted} may be among calls that are not recorded")
+            raise CannotDecide("the arguments or the outcomes to compare are not recorded")
+        if facts.gap or facts.run.hides_calls:
+            raise CannotDecide(f"{wanted} may be among calls that are not recorded")
         if facts.is_paused:
-            raise Unanswered("the run is paused, and may go on in a later turn")
+            raise CannotDecide("the run is paused, and may go on in a later turn")
         return f"must be followed by a successful {wanted}{self._with_same(call)}, and the run ended without one"
 
     def _must(self, at: int | None, call: Call | None, same: Hashable) -> str | None:
         condition = self._rule.condition
         if condition is None:
             return None
-        if self._facts.damage:
-            raise Unanswered(self._facts.damage.message.rstrip("."))
+        if self._facts.gap:
+            raise CannotDecide(self._facts.gap.message.rstrip("."))
         values, size = self._values(at, call, same)
         if size.depth > DEEPEST_VALUE:
-            raise Unanswered(f"a value is nested more than {DEEPEST_VALUE} deep")
+            raise CannotDecide(f"a value is nested more than {DEEPEST_VALUE} deep")
         if condition.loop_depth and size.longest > LONGEST_LIST:
-            raise Unanswered(f"a list has more than {LONGEST_LIST:,} items")
+            raise CannotDecide(f"a list has more than {LONGEST_LIST:,} items")
         work, stands_for = size.values + condition.work(size.longest), self._card.stands_for
         try:
-            holds = condition.holds(values, self._budget, work, redacted=size.redacted, stands_for=stands_for)
-        except Unanswered:
+            holds = condition.holds(values, self._limit, work, redacted=size.redacted, stands_for=stands_for)
+        except CannotDecide:
             if missing := sorted(self._reads - condition.bound - values.keys()):
-                raise Unanswered(_NOT_RECORDED[missing[0]]) from None
+                raise CannotDecide(_NOT_RECORDED[missing[0]]) from None
             if absent := [path for path in condition.paths if _at(values, path) is ABSENT]:
-                raise Unanswered(f"there is no {'.'.join(absent[0])}") from None
+                raise CannotDecide(f"there is no {'.'.join(absent[0])}") from None
             if any(is_redacted(_at(values, path)) for path in condition.paths):
-                raise Unanswered(OPAQUE) from None
+                raise CannotDecide(OPAQUE) from None
             raise
         if holds:
             return None
@@ -277,7 +279,7 @@ class _Enforcer:
             known["prior"] = facts.value_of(prior), facts.size_of_call(prior)
         if "earlier" in reads and self._earlier_is_whole:
             known["earlier"] = self._earlier.items, self._earlier.size
-        if "rejected" in reads and not facts.hidden:
+        if "rejected" in reads and not facts.may_lack_calls:
             known["rejected"] = self._rejected.items, self._rejected.size
         if "now" in reads and (now := facts.time_of(call)):
             known["now"] = now, Size()

@@ -1,4 +1,4 @@
-"""What a set of scored runs comes to: the `summary` of `eval --json`."""
+"""Totals over a set of scored runs: the `summary` of `eval --json`."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence

@@ -1,4 +1,4 @@
-"""Parts of a rubric that found nothing to check. A gate that checks nothing passes, so these are said aloud."""
+"""Parts of a rubric that found nothing to check. A gate that checks nothing passes, so `eval` warns of these."""
 
 from collections.abc import Iterator, Sequence
 

@@ -64,7 +64,7 @@ def spell(place: Sequence[str | int]) -> str:
 
 @dataclass(frozen=True)
 class Quoter:
-    """Quotes values in messages. It redacts first: later, a secret has lost its key, or been cut in half."""
+    """Quotes values in messages. It redacts first, since a secret is harder to find once cut or without its key."""
 
     redact: Redact | None = None
 
@@ -93,7 +93,7 @@ class Quoter:
 
 
 def _shorten(text: str) -> str:
-    """Between words: redacting the whole run may yet find a secret here, if it is whole."""
+    """Cuts between words, since the later redaction of the whole run would not recognise half a secret."""
     if len(text) <= _LONGEST_QUOTE:
         return text
     return text[:_LONGEST_QUOTE].rstrip(_WORD) + "…"

@@ -30,11 +30,11 @@ def for_incidents(
     key: bytes,
 ) -> str:
     """`began` is when the behaviour changed, if that is known."""
-    baselines = (
+    usual = (
         (description, _newest(connection, selection))
-        for description, selection in _baselines(connection, incidents[0], began)
+        for description, selection in _usual_runs(connection, incidents[0], began)
     )
-    return draft_against(incidents, baselines, in_force=in_force, stands_for=Redactor.of(settings, key).stands_for)
+    return draft_against(incidents, usual, in_force=in_force, stands_for=Redactor.of(settings, key).stands_for)
 
 
 def runs_of(connection: Connection, agent: str | None) -> list[Trajectory]:
@@ -46,7 +46,7 @@ def runs_of(connection: Connection, agent: str | None) -> list[Trajectory]:
     raise choose_an_agent(agent, known)
 
 
-def _baselines(connection: Connection, incident: Trajectory, began: float | None) -> Iterator[tuple[str, Selection]]:
+def _usual_runs(connection: Connection, incident: Trajectory, began: float | None) -> Iterator[tuple[str, Selection]]:
     """Where the agent may still have behaved well. A fault that a release made common is not rare in its own runs."""
     of_agent, runs = Selection((facet("agent", incident.agent),)), tables.runs.c
     if began is not None:

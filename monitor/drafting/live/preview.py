@@ -8,7 +8,7 @@ from itertools import islice
 from msgspec import structs
 from sqlalchemy import Connection
 
-from monitor.drafting.trial import Tally, Trial
+from monitor.drafting.trial import Trial, TrialCounts
 from monitor.history import Selection, facet, queries, trends
 from monitor.redact import Redactor
 from monitor.rubric import Rubric, document
@@ -24,7 +24,7 @@ _MOST_FINDINGS = 5  # Of one listed run.
 _LONGEST_REQUEST = 200
 
 
-class RuleTally(Tally, kw_only=True):
+class RuleTally(TrialCounts, kw_only=True):
     name: str
 
 
