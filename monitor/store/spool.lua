@@ -115,7 +115,7 @@ local function claim()
         local weight = claims >= SUSPECT_CLAIMS and math.huge or raw
         if weight > room and #claimed > 1 then break end
         room = room - weight
-        redis.call('ZADD', due, now + LEASE_MS + raw / 1000, id)
+        redis.call('ZADD', due, now + math.min(LEASE_MS + raw / 1000, LONGEST_LEASE_MS), id)
         redis.call('SETRANGE', key, 0, string.char(math.min(claims + 1, 255)))
         local memory = redis.call('GET', KEYS[7 + 2 * index]) or ''
         claimed[#claimed + 1] = {id, is_long(first, raw, size, spans) and 1 or 0, redis.call('GET', key), memory}

@@ -35,7 +35,8 @@ _CONSTANTS = {
     "OUTAGE_MS": 2000,  # A longer silence between heartbeats is an outage.
     "BEAT_MS": round(BEAT_SECONDS * 1000),
     "MOST_RECOUNTED": 10_000,  # Traces. Redis does nothing else while it counts them.
-    "LEASE_MS": 10_000,
+    "LEASE_MS": 10_000,  # And a second for each MB.
+    "LONGEST_LEASE_MS": 40_000,  # If its evaluator dies, a full trace refuses spans until the lease ends.
     "MOST_CLAIMS": MOST_CLAIMS,
     "SUSPECT_CLAIMS": MOST_CLAIMS // 2,
 }

@@ -1,14 +1,15 @@
 """Traces that pass the spool's limits of size and age."""
 
 import pytest
+from msgspec.structs import replace
 
 from monitor.dialects import Reading
 from monitor.errors import Unavailable
-from monitor.otlp import compaction, decode
+from monitor.otlp import compaction, decode, parcels
 from monitor.otlp.compaction import Compactor
 from monitor.rebuild import rebuild_all
 from monitor.roles.assessor import Assessor
-from monitor.store.spool import MOST_SPANS
+from monitor.store.spool import MOST_RAW_BYTES, MOST_SPANS
 from tests.support import traces
 from tests.support.long_runs import ERROR, USER, coding_run, in_requests
 from tests.support.pipeline import Pipeline, dropped, request_in
@@ -150,6 +151,20 @@ async def test_a_trace_that_outruns_the_evaluators_must_wait_and_others_need_not
         await pipeline.send([poll(root), *traces.run(agent="other")])
     assert [run.agent for run in await pipeline.drain()] == ["other"]
     assert await pipeline.send([poll(root)]) == (0, "")
+
+
+async def test_a_full_trace_whose_evaluator_died_takes_spans_again_within_a_minute(pipeline):
+    *_, root = coding_run(0)
+    [parcel] = parcels.pack(traces.request([poll(root)]), frozenset()).parcels
+    await pipeline.spool.add([replace(parcel, raw_bytes=2 * MOST_RAW_BYTES)])
+    assert len((await pipeline.spool.claim())[0]) == 1
+    with pytest.raises(Unavailable):
+        await pipeline.send([root])
+
+    await pipeline.pass_time(60)
+    await pipeline.drain()
+    await pipeline.send([root])
+    assert [(run.agent, len(run.calls)) for run in await pipeline.drain()] == [("coder", 1)]
 
 
 def test_compaction_changes_no_captured_run(shared, monkeypatch):
