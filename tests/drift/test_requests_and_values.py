@@ -117,7 +117,8 @@ def test_an_alert_s_sentence_has_the_figures_that_fired_it():
 
 
 def test_accepting_a_change_learns_neither_the_failure_nor_the_values_that_came_later():
-    watch = sre().send(300, logs=0).send(400, logs=0, failing="restart_pod", unit=1024)
+    watch = sre().send(300, logs=0).send(300, logs=0, failing="restart_pod")
+    watch.send(300, logs=0, failing="restart_pod", unit=1024)
     skipped, *others = watch.episodes
     assert {(episode.signal, episode.tool) for episode in others} == {
         ("errors", "restart_pod"),
