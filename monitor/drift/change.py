@@ -164,7 +164,8 @@ def begin(
 
 
 def _seriousness(feature: str) -> int:
-    return _SERIOUSNESS[topic(feature)]
+    """Calls to a tool that was not offered rank with its use, as the two are usually one change."""
+    return _SERIOUSNESS["path" if Feature.of(feature).kind == "unknown" else topic(feature)]
 
 
 def _heading(key: str) -> tuple[str, str]:

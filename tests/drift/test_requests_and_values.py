@@ -12,7 +12,7 @@ from monitor.drift.comparison import compare
 from monitor.drift.detector import Detector
 from monitor.drift.episode import Acceptance
 from monitor.drift.state import AgentState
-from monitor.trajectory import Call
+from monitor.trajectory import Call, Finding
 from tests.support.drift import Watch
 from tests.support.sre import Sre
 
@@ -141,6 +141,12 @@ def test_errors_that_came_with_a_change_are_not_accepted_by_the_way():
     assert [(episode.signal, episode.tool) for episode in watch.episodes if not episode.ended] == [
         ("errors", "set_memory")
     ]
+
+
+def test_a_new_tool_that_was_not_offered_is_one_episode():
+    watch, finding = Watch(), Finding(check="unknown_tool", severity="flag", message="")
+    watch.canary(1000, 0.05, bend=lambda made, _: [*made, Call(tool="invented")], findings=(finding,))
+    assert (watch.episode.tool, "not offered" in watch.episode.others[0]) == ("invented", True)
 
 
 def test_a_baseline_of_format_1_keeps_detecting_while_the_new_signals_learn():

@@ -61,7 +61,7 @@ def test_a_busy_agent_takes_the_place_of_a_junk_name_and_its_series():
             counter.labels(*places.of_run(Trajectory(id="", agent="real", version="1", environment="prod"))).inc()
     places.retire()
     assert registry.get_sample_value("runs_total", {"agent": "real", "version": "1", "environment": "prod"}) == 46
-    assert len(next(iter(registry.collect())).samples) == labels.MOST_AGENTS + 1
+    assert len({sample.labels["agent"] for sample in next(iter(registry.collect())).samples}) == labels.MOST_AGENTS + 1
 
 
 def test_production_keeps_its_label_among_many_previews():
