@@ -104,8 +104,7 @@ class Delivery:
         if await self._history.amend([run.id], change) and is_news:
             self._count(run, feedback)
         if feedback.value is False:
-            with suppress(InputError):  # With no judge, or a full queue, the run still waits for review.
-                await self._judge.judge_now(run.id, self._rubrics.current)
+            await self._judge.explain_feedback(run.id, self._rubrics.current)
 
     async def _redacted(self, feedback: Feedback) -> Feedback:
         redact = Redactor.of(self._settings, await self._database.redaction_key()).text

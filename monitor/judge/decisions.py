@@ -19,6 +19,7 @@ CHOSEN = {
     "conversation_open": "Its conversation may be drawn once it has been quiet for --conversation-idle.",
     "requeued": "Queued again, after the judge gave no verdict.",
     "requested": "Judged on request. It is not part of the sample.",
+    "feedback": "Judged to explain negative feedback. It is not part of the sample.",
 }
 SKIPPED = {
     "not_sampled": "Not drawn for the sample.",

@@ -16,6 +16,11 @@ from monitor.trajectory import Call, Json, Message, Trajectory
 _TAG = re.compile(r"<(?![\w-]{1,40}:[0-9a-f]{1,32}>|=| [\d$])")  # Redaction's placeholders stay, as does "x < 5".
 _LINE_BREAK = re.compile("[\x85\u2028\u2029]")
 _SPEAKERS = {"user": "U", "agent": "A", "handoff": "HANDOFF", "task": "TASK"}
+_APPROVALS = {
+    "approved": " (a person approved this call)",
+    "edited": " (a person edited this call, and approved it)",
+    "rejected": " (a person rejected this call)",
+}
 _MARK_LENGTH = 14
 
 # What is shortened first, and down to how many characters. Failing verdicts seldom rest on the middle of a long
@@ -160,7 +165,16 @@ def _call(call: Call, agent: str) -> _Line:
     outcome = [_text("result", value) for value in (call.result, call.error) if value is not None]
     head = _head(call.tool, call.malformed_args if call.args is None else call.args)
     tail = (part for value in dict.fromkeys(outcome) for part in (" ", value))
-    return *_by(call.agent, agent), *head, f" -> {call.status}", *tail
+    return *_by(call.agent, agent), *head, *_approval(call), f" -> {call.status}", *tail
+
+
+def _approval(call: Call) -> _Line:
+    """Without it, an approved call would look unconfirmed, and a person's edit would look like the agent's slip."""
+    if not call.approval:
+        return (" (paused for a person's approval)",) if call.needs_approval and call.is_pending else ()
+    if call.requested_args is None:
+        return (_APPROVALS[call.approval],)
+    return _APPROVALS[call.approval], " (the agent had asked for ", _text("arguments", call.requested_args), ")"
 
 
 def _head(tool: str, args: Json) -> _Line:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from msgspec.structs import replace
 from prometheus_client import Counter, Summary
 
-from monitor import scoring
+from monitor import faults, scoring
 from monitor.metrics.labels import LABELS, OF_RUN, OTHER, label
 from monitor.trajectory import Judging, Trajectory, Verdict
 
@@ -69,10 +69,22 @@ def count(runs: Iterable[Trajectory]) -> None:
 
 def count_judged(run: Trajectory, judging: Judging, verdicts: Sequence[Verdict]) -> None:
     """Counts a run, given as it was before this judging, if this is the last that it waited for."""
+    run = _without_feedback(run)
     others = (other for other in run.judging if other.rubric != judging.rubric)
     after = replace(run, judging=(*others, judging), verdicts=(*run.verdicts, *verdicts))
     if _awaits_verdicts(run) and not _awaits_verdicts(after):
         count([after])
+
+
+def _without_feedback(run: Trajectory) -> Trajectory:
+    """A task's outcome must not depend on whether feedback came before the verdict."""
+    asked = {judging.rubric for judging in run.judging if judging.reason == "feedback"}
+    return replace(
+        run,
+        findings=tuple(finding for finding in run.findings if not finding.check.startswith(faults.FEEDBACK)),
+        judging=tuple(judging for judging in run.judging if judging.rubric not in asked),
+        verdicts=tuple(verdict for verdict in run.verdicts if verdict.rubric not in asked),
+    )
 
 
 def _awaits_verdicts(run: Trajectory) -> bool:

@@ -24,6 +24,10 @@ class JudgeRequests:
         await self._history.recall([run_id], seconds=_WAIT_FOR_JUDGE_SECONDS)
         return await self._dispatcher.judge_now(run_id, rubrics)
 
+    async def explain_feedback(self, run_id: str, rubrics: Sequence[Rubric]) -> None:
+        await self._history.recall([run_id], seconds=_WAIT_FOR_JUDGE_SECONDS)
+        await self._dispatcher.explain_feedback(run_id, rubrics)
+
     async def judge_labelled(self, rubrics: Sequence[Rubric], rubric: str | None) -> int:
         return await self._dispatcher.judge_labelled(rubrics, rubric)
 

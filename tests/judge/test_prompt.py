@@ -44,6 +44,22 @@ def test_the_record_holds_instructions_tools_earlier_turns_and_numbered_calls(ru
     ]
 
 
+def test_the_judge_sees_what_a_person_decided_about_each_call():
+    asked = {"tool": "refund", "args": {"amount": 5}, "needs_approval": True}
+    calls = (
+        Call(**asked, status="ok", approval="approved"),
+        Call(**asked, status="ok", approval="edited", requested_args={"amount": 50}),
+        Call(**asked, status="interrupted", approval="rejected"),
+        Call(**asked, status="interrupted"),
+    )
+    assert [line.partition("} ")[2] for line in Transcript(a_run(calls=calls)).within(10_000).splitlines()[-5:-1]] == [
+        "(a person approved this call) -> ok",
+        '(a person edited this call, and approved it) (the agent had asked for {"amount":50}) -> ok',
+        "(a person rejected this call) -> interrupted",
+        "(paused for a person's approval) -> interrupted",
+    ]
+
+
 def test_a_reference_is_shown_only_when_there_is_one(rubric):
     reference = (ExpectedCall(tool="issue_refund", args={"amount": 35}),)
     assert "reference" not in str(prompt(a_run(), rubric)).lower()

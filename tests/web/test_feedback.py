@@ -49,7 +49,7 @@ async def test_false_queues_the_run_and_asks_the_judge_outside_the_sample(web, d
     record = await read(web, run)
     (feedback,) = record["feedback"]
     assert (feedback["name"], feedback["value"], feedback["comment"][:11]) == ("thumbs", False, "Ask <email:")
-    assert [(j["state"], j["reason"], j["chance"]) for j in record["judging"]] == [("queued", "requested", None)]
+    assert [(j["state"], j["reason"], j["chance"]) for j in record["judging"]] == [("queued", "feedback", None)]
     for query in (
         "state=waiting",
         "flagged=true",

@@ -1,8 +1,10 @@
-"""Puts jobs in the judge's queue: the random sample, quiet conversations, and what people ask for."""
+"""Puts jobs in the judge's queue: the random sample, quiet conversations, what people ask for, and feedback."""
 
 import math
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from itertools import groupby
 from statistics import fmean
 
 from msgspec import structs
@@ -25,6 +27,9 @@ from monitor.store.database import Database
 from monitor.store.runs import Runs
 from monitor.store.transaction import Transaction
 from monitor.trajectory import Judging, Record, Trajectory
+
+# Feedback is not paced as the sample is, so a flood of it would otherwise fill the queue and crowd the sample out.
+MOST_WAITING_FOR_FEEDBACK = 200
 
 _WRITE_ATTEMPTS = 8
 _RUNS_SIZED = 4  # So many of an agent's runs in a batch are measured, to estimate the cost of all.
@@ -111,6 +116,20 @@ class Dispatcher:
             raise InputError(why_not[0].message)
         return [rubric.name for rubric in usable if await self._request(run, rubric, later_turns=True)]
 
+    async def explain_feedback(self, run_id: str, rubrics: Sequence[Rubric]) -> None:
+        """Queues a run with negative feedback, for the rubrics whose samples have passed it over.
+
+        The sample's own jobs and verdicts are left alone: replacing those of unhappy users would bias every estimate.
+        A conversation that is still open gets its turn in `_close`.
+        """
+        if (run := await self._runs.get(run_id)) is None or not await self._has_room_for_feedback():
+            return
+        for rubric in eligible_rubrics(run, rubrics, model=self._model)[0]:
+            is_passed_over = partial(_is_passed_over, rubric=rubric.name)
+            if is_passed_over(run):
+                stretches = (list(turns) for _, turns in groupby(await self._turns(run, rubric), is_passed_over))
+                await self._queue(decision(rubric.name, "feedback"), next(turns for turns in stretches if run in turns))
+
     async def judge_labelled(self, rubrics: Sequence[Rubric], rubric: str | None = None) -> int:
         """Queues the labelled runs that today's judge has not seen, and counts them."""
         if not self._model:
@@ -172,39 +191,48 @@ class Dispatcher:
 
     async def _close(self, idle: IdleConversation, pool: SamplingPool | None, now: float) -> None:
         """`pool` is None if the rubric has been removed."""
-        transaction, turns = (
-            self._database.transaction(),
-            conversation.in_order(await self._runs.get_many(idle.run_ids)),
-        )
+        transaction, stored = self._database.transaction(), (await self._runs.read_many(idle.run_ids)).values()
+        turns = conversation.in_order([each.trajectory() for each in stored])
         self._conversations.close(transaction, idle)
         if not turns:
             if not await transaction.commit() and idle.run_ids:
                 metrics.LOST.inc()
             return
-        whole = conversation.join(turns)
+        # As first stored, so that neither feedback nor the verdicts that it led to change the chance.
+        whole = conversation.join(conversation.in_order([each.record for each in stored]))
         uniform = draw(f"{whole.agent} {whole.conversation_id}")
         (choice,) = (
             await self._choose([_Candidate(whole, uniform, 1)], pool, now) if pool else [Choice("rubric_gone", 0)]
         )
-        judging = decision(idle.rubric, "conversation" if choice.reason in CHOSEN else choice.reason, choice.chance)
+        drawn = decision(idle.rubric, "conversation" if choice.reason in CHOSEN else choice.reason, choice.chance)
+        is_disliked = any(feedback.value is False for turn in turns for feedback in turn.feedback)
+        needs_reason = pool and is_disliked and drawn.state == "skipped" and await self._has_room_for_feedback()
+        judging = decision(idle.rubric, "feedback") if needs_reason else drawn
         await self._mark(transaction, turns, judging)
         if judging.state == "queued":
             self._jobs.add(transaction, _job(judging, turns, now))
         if not await transaction.commit():
-            metrics.count([structs.replace(whole, judging=(judging,))])
+            metrics.count([structs.replace(whole, judging=(drawn,))])
 
     async def _request(self, run: Trajectory, rubric: Rubric, *, later_turns: bool) -> bool:
         """False if there is nothing to do, as today's judge has already answered."""
-        turns = [run]
-        if rubric.scope == "conversation" and run.conversation_id and self._turns_of:
-            ids = await self._turns_of(run)
-            others = [turn for turn in await self._runs.get_many(ids) if turn.id != run.id]
-            turns = conversation.in_order([*others, run])
-            turns = turns if later_turns else turns[: turns.index(run) + 1]
+        turns = await self._turns(run, rubric)
+        turns = turns if later_turns else turns[: turns.index(run) + 1]
         judge = rubric.name, rubric.version, rubric.judge.model or self._model
         if any((v.rubric, v.rubric_version, v.model) == judge for v in turns[-1].verdicts):
             return False
-        judging = decision(rubric.name, "requested")
+        await self._queue(decision(rubric.name, "requested"), turns)
+        return True
+
+    async def _turns(self, run: Trajectory, rubric: Rubric) -> list[Trajectory]:
+        """The run, in its conversation if the rubric judges those."""
+        if not (rubric.scope == "conversation" and run.conversation_id and self._turns_of):
+            return [run]
+        others = [turn for turn in await self._runs.get_many(await self._turns_of(run)) if turn.id != run.id]
+        return conversation.in_order([*others, run])
+
+    async def _queue(self, judging: Judging, turns: Sequence[Trajectory]) -> None:
+        """Does nothing if that job already waits."""
         job = _job(judging, turns, await self._database.now())
         if not await self._jobs.is_open(job):
             await self._check_room()
@@ -213,7 +241,6 @@ class Dispatcher:
             await self._mark(transaction, turns, judging)
             self._jobs.add(transaction, job)
             await transaction.commit()
-        return True
 
     async def _mark(self, transaction: Transaction, turns: Sequence[Trajectory], judging: Judging) -> None:
         """Records the decision on each turn, unless the turn has verdicts, which stay until new ones replace them."""
@@ -221,9 +248,16 @@ class Dispatcher:
             if not any(j.rubric == judging.rubric and j.state == "judged" for j in turn.judging):
                 await self._runs.set_judging(transaction, turn.id, judging)
 
+    async def _has_room_for_feedback(self) -> bool:
+        return await self._jobs.waiting() < MOST_WAITING_FOR_FEEDBACK
+
     async def _check_room(self) -> None:
         if await self._jobs.waiting() >= MOST_WAITING_JOBS:
             raise InputError(f"the judge's queue is full, with {MOST_WAITING_JOBS} jobs; try again when it has drained")
+
+
+def _is_passed_over(run: Trajectory, rubric: str) -> bool:
+    return all(judging.state == "skipped" for judging in run.judging if judging.rubric == rubric)
 
 
 def _job(judging: Judging, turns: Sequence[Trajectory], now: float) -> Job:

@@ -74,7 +74,8 @@ class Recorder:
             if earlier and (share.judging.state != "judged" or (not share.verdicts and _has_verdicts(run, job.rubric))):
                 continue  # A failed or skipped job must not erase earlier verdicts.
             judging = share.judging
-            if earlier and job.chance is None:  # Judged again: the run keeps its place in the sample.
+            # Judged again, a run keeps its place in the sample. A conversation has only one, with its verdicts.
+            if earlier and job.chance is None and bool(share.verdicts) == _has_verdicts(run, job.rubric):
                 judging = structs.replace(
                     judging, reason=earlier.reason, message=earlier.message, chance=earlier.chance
                 )
@@ -94,6 +95,8 @@ class Recorder:
             tasks.count_judged(run, share.judging, share.verdicts)
             if run.id == job.run_ids[-1]:
                 self._exporter.verdicts(run, share.judging, share.verdicts)
+            if job.reason == "feedback":
+                continue  # Alerts rest on these counts, which must not fall just because more users send feedback.
             if job.chance or not _has_verdicts(run, job.rubric):
                 metrics.count_verdicts(run, share.verdicts, job.chance)
             if not _judged_before(run, job.rubric) and _grades_calls(run, job.rubric):
@@ -110,7 +113,7 @@ def _has_verdicts(run: Trajectory, rubric: str) -> bool:
 
 def _grades_calls(run: Trajectory, rubric: str) -> bool:
     """Whether this is the one rubric whose call grades count for tool accuracy, so that no call counts twice."""
-    active = [j for j in run.judging if j.state in ("queued", "judged")]
+    active = [j for j in run.judging if j.state in ("queued", "judged") and j.reason != "feedback"]
     latecomers = ("requested", "requeued")  # Another rubric may have counted the calls in the meantime.
     first = min(active, key=lambda j: (j.reason in latecomers, j.reason.startswith("conversation")), default=None)
     return first is None or first.rubric == rubric
