@@ -7,6 +7,7 @@ what JSON would call a number, a boolean or null is one: `no`, `2024-05-15` and 
 import difflib
 import json
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn, TypeVar
 
@@ -94,6 +95,8 @@ class _Reader:
         for field in shape.fields:
             if field.required and field.name not in values:
                 self.fail(node, place, f"`{field.name}` is missing; add it")
+        if "name" in values:  # macOS writes an accent as a separate character, in file names too.
+            values["name"] = unicodedata.normalize("NFC", values["name"])
         try:
             return shape.cls(**values)
         except BadKey as error:

@@ -37,7 +37,7 @@ def test_probes_become_metrics_and_verdicts_give_the_outcome_of_those_with_no_re
 
 def test_a_probe_that_waits_for_two_rubrics_is_counted_once():
     def counted():
-        labels = {"agent": "waiting", "version": "unknown", "task": "two-rubrics", "outcome": "fail"}
+        labels = {"agent": "waiting", "version": "unknown", "environment": "", "task": "two-rubrics", "outcome": "fail"}
         return REGISTRY.get_sample_value("toolwatch_task_runs_total", labels) or 0
 
     def probe(*states, verdicts=()):

@@ -176,3 +176,9 @@ def test_the_schema_for_editors_takes_the_shipped_rubrics_and_no_unknown_key():
         schema.validate(YAML(typ="safe").load(file))
     assert not schema.is_valid({"rules": [{"name": "a", "require": "b"}]})
     assert not schema.is_valid({"checks": {"tool_errors": "off"}})
+
+
+def test_a_name_may_have_its_accents_decomposed(tmp_path):
+    (file := tmp_path / "cafe\u0301.yaml").write_text("rules: [{name: re\u0301gle, forbid: x}]", encoding="utf-8")
+    (loaded,) = load_rubrics(file)
+    assert (loaded.name, loaded.rules[0].name) == ("café", "régle")

@@ -71,7 +71,7 @@ class _Watcher:
 
 
 def _read_seed(path: Path, settings: Settings) -> list[Trajectory]:
-    problems: list[files.Problem] = []
+    problems: list[files.FileProblem] = []
     try:
         runs = files.load([path], Reading.of(settings), on_problem=problems.append)
     except InputError as error:
