@@ -18,7 +18,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from bench import rig
 from bench.workload import WORDS, Workload
 from monitor import faults
-from monitor.history import Selection, queries, rows
+from monitor.history import Selection, queries, rows, trends
 from monitor.history.sql import Sql
 from monitor.history.writer import BATCH
 from monitor.settings import Settings
@@ -92,6 +92,7 @@ def fill(sql, runs, total, servers):
         started = time.process_time()
         sql.call(lambda connection, batch=batch: rows.write(connection, batch))
         own += time.process_time() - started
+        sql.call(lambda connection, batch=batch: trends.trim(connection, batch[-1].at / 1e6))  # As retention does.
     in_server = sum(map(rig.cpu_seconds, servers)) - in_server
     print(f"Writing a run: {own / total * 1e6:.0f} µs of CPU, and {in_server / total * 1e6:.0f} µs in the server")
 

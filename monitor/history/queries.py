@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Select, func, select
+from sqlalchemy import ColumnElement, Connection, Select, func, select, true
 
 from monitor.history import rows
 from monitor.history.facets import Selection
@@ -13,12 +13,12 @@ from monitor.history.tables import runs
 from monitor.store.runs import Stored
 
 BATCH = 200
+_READ_IN_ORDER = 20_000
 
 
 def matching(dialect: str, selection: Selection) -> Select[Any]:
     """Selects `at`, the key of each selected run."""
-    is_indexed = selection.facets or wanted_words(selection)
-    found = index_for(dialect).matching(selection) if is_indexed else select(runs.c.at)
+    found = index_for(dialect).matching(selection) if _is_indexed(selection) else select(runs.c.at)
     return found.where(*in_range(key_of(found), selection))
 
 
@@ -36,10 +36,24 @@ def keys(
     connection: Connection, selection: Selection, limit: int | None, after: int | None, *, oldest_first: bool = False
 ) -> list[int]:
     """Newest first, unless asked otherwise, and from beyond the key `after`."""
+
+    def beyond(at: ColumnElement[int], key: int | None) -> ColumnElement[bool]:
+        return true() if key is None else at > key if oldest_first else at < key
+
+    def ordered(found: Select[Any], at: ColumnElement[int], most: int | None) -> list[int]:
+        return list(connection.scalars(found.order_by(at if oldest_first else at.desc()).limit(most)))
+
     at = key_of(found := matching(connection.dialect.name, selection))
-    if after is not None:
-        found = found.where(at > after if oldest_first else at < after)
-    return list(connection.scalars(found.order_by(at if oldest_first else at.desc()).limit(limit)))
+    found = found.where(beyond(at, after))
+    if connection.dialect.name == "sqlite" or limit is None or not _is_indexed(selection):
+        return ordered(found, at, limit)
+    # PostgreSQL takes a term that it has never seen for a common one, and would read every run in order to find it.
+    # So it may read only the nearest runs in order. For the rest, `at + 0` leaves it no way but the inverted index.
+    every = select(runs.c.at).where(*in_range(runs.c.at, selection), beyond(runs.c.at, after))
+    if not (edge := ordered(every.offset(_READ_IN_ORDER), runs.c.at, 1)):
+        return ordered(found, at, limit)
+    near = ordered(found.where(~beyond(at, edge[0])), at, limit)
+    return near + (ordered(found.where(beyond(at, edge[0])), at + 0, limit - len(near)) if len(near) < limit else [])
 
 
 def ids(connection: Connection, selection: Selection, limit: int | None = None, after: int | None = None) -> list[str]:
@@ -66,3 +80,7 @@ def scan(connection: Connection, selection: Selection) -> Iterator[Stored]:
     while after is not None:
         batch, after = page(connection, selection, BATCH, after)
         yield from batch
+
+
+def _is_indexed(selection: Selection) -> bool:
+    return bool(selection.facets or wanted_words(selection))

@@ -35,6 +35,7 @@ _SQLITE_PRAGMAS = (
     "temp_store = MEMORY",  # A container may have no other folder to write to.
 )
 _POSTGRES_DEFAULTS = {"connect_timeout": "3", "tcp_user_timeout": "10000", "application_name": "toolwatch"}
+_POSTGRES_SESSION = {"jit": "off", "work_mem": "32MB"}  # With less, the problems of a million runs are sorted on disk.
 
 _Result = TypeVar("_Result")
 _migrating = threading.Lock()  # Alembic keeps its context in a global.
@@ -149,7 +150,8 @@ def _postgres(settings: Settings) -> Engine:
 
     @event.listens_for(engine, "connect", insert=True)
     def configure(connection: Any, _: object) -> None:
-        connection.execute("SELECT set_config('search_path', %s, false), set_config('jit', 'off', false)", [schema])
+        for setting in ({"search_path": schema} | _POSTGRES_SESSION).items():
+            connection.execute("SELECT set_config(%s, %s, false)", setting)
         connection.commit()
 
     return engine

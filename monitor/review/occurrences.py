@@ -93,8 +93,12 @@ def hits(
 ) -> dict[str, list[Hits]]:
     """By problem. A run counts once for the checks, or if none of them caught it, once for each rubric."""
     other = tables.faults.alias().c
-    is_caught = exists().where(
-        other.at == _fault.at, other.rubric.is_(None), _root(other, merged) == _root(_fault, merged), _stands(other)
+    is_caught = (
+        exists()
+        .where(
+            other.at == _fault.at, other.rubric.is_(None), _root(other, merged) == _root(_fault, merged), _stands(other)
+        )
+        .where(other.at.between(within.first, within.last))
     )
     each_run = (
         select(_root(_fault, merged).label("root"), *_fault["at", "agent", "version", "rubric", "weight"])
@@ -129,8 +133,12 @@ def waiting(
 ) -> dict[str, Waiting]:
     """By problem, however old its runs are."""
     counts = select(func.count(_fault.at.distinct()), func.max(_fault.at))
-    is_broad = not wanted and queries.count(connection, selection.within(WAITING), _MOST_LOOKED_UP) == _MOST_LOOKED_UP
-    # Adding 0 makes the database scan the index of problems, where it would look up each run's faults and sort them.
+    is_broad = (
+        connection.dialect.name == "sqlite"
+        and not wanted
+        and queries.count(connection, selection.within(WAITING), _MOST_LOOKED_UP) == _MOST_LOOKED_UP
+    )
+    # Adding 0 makes SQLite scan the index of problems, where it would look up each run's faults and sort them.
     counts = counts.where(*_waits(connection, selection, _fault.at + 0 if is_broad else _fault.at), *wanted)
     joined = _fault.problem.in_({*merged, *merged.values()})
     # Apart, since the index gives the problems that were never merged without a sort.
@@ -145,7 +153,7 @@ def waiting(
 
 def count_waiting(connection: Connection, selection: Selection, wanted: Conditions) -> int:
     """Each run once, though it may have several problems."""
-    if not wanted:
+    if not wanted and (selection.facets or selection.words):
         return queries.count(connection, selection.within(WAITING))
     each_run = select(_fault.at).where(*_waits(connection, selection), *wanted).distinct()
     return connection.execute(select(func.count()).select_from(each_run.subquery())).scalar_one()

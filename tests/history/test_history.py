@@ -11,7 +11,7 @@ from sqlalchemy import func, select
 
 from monitor.admin import forget
 from monitor.errors import InputError
-from monitor.history import Selection, facet, tables
+from monitor.history import Selection, facet, queries, tables
 from monitor.history.index import postgres
 from monitor.history.index.terms import Terms
 from monitor.settings import Settings
@@ -221,3 +221,14 @@ async def test_a_purge_says_so_if_an_older_transaction_can_still_see_the_runs(da
         await forget.remove(*asked, found)
         assert not await history.writer.purge()
     assert await history.writer.purge()
+
+
+@pytest.mark.parametrize("oldest_first", [False, True])
+async def test_pages_join_the_nearest_matches_and_the_far_ones_in_order(database, history, monkeypatch, oldest_first):
+    monkeypatch.setattr(queries, "_READ_IN_ORDER", 4)
+    runs = await store(database, *(make_run(flags=["x"] * (number % 4 == 0)) for number in range(30)))
+    found, after = await history.page(Selection(("flagged",)), limit=3, oldest_first=oldest_first)
+    while after:
+        more, after = await history.page(Selection(("flagged",)), limit=3, after=after, oldest_first=oldest_first)
+        found += more
+    assert [stored.id for stored in found] == [run.id for run in runs[::4]][:: 1 if oldest_first else -1]
