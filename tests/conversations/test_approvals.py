@@ -10,6 +10,7 @@ from prometheus_client import REGISTRY
 
 import monitor
 from tests.support.pipeline import Pipeline
+from tests.support.spans import Trace, ask, user
 
 RECORDINGS = sorted((Path(__file__).parent / "approvals").glob("*.pb.gz"))
 ASKED, EDITED = {"disk": "sda1"}, {"disk": "sdb2"}
@@ -52,6 +53,14 @@ def check(runs, path):
 @each_recording
 def test_a_call_that_pauses_and_resumes_has_its_decision_and_is_flagged_once(path, rubric):
     check(monitor.evaluate(monitor.load(path), rubrics=rubric).trajectories, path)
+
+
+@pytest.mark.parametrize("decision", ["approved", "edited", "rejected"])
+def test_an_application_states_a_decision_on_the_tools_span(decision):
+    trace, (_, _, args) = Trace(), ENDS[decision]
+    trace.chat(top := trace.agent(), [user("Please wipe disk sda1.")], ask("wipe", "c1", ASKED))
+    trace.tool(top, "wipe", "c1", args, more={"toolwatch.approval": decision})
+    assert [(call.approval, call.status, call.args) for call in trace.run().calls] == [ENDS[decision]]
 
 
 def counted():

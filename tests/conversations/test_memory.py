@@ -44,13 +44,11 @@ def pipeline(database, rubric):
     return Pipeline(database, rubrics=rubric)
 
 
-def turns(*calls, conversation="c-1", **attributes):
+def turns(*calls, conversation="c-1", opening=f"I am {ANA}.", **attributes):
     """One trace for each list of calls, a minute apart. Only the first question names the customer."""
     start, attributes = time.time_ns(), {"gen_ai.conversation.id": conversation, **attributes}
     return [
-        traces.run(
-            own, question="Go on." if at else f"I am {ANA}.", attributes=attributes, start=start + at * 60 * 10**9
-        )
+        traces.run(own, question="Go on." if at else opening, attributes=attributes, start=start + at * 60 * 10**9)
         for at, own in enumerate(calls)
     ]
 
@@ -77,6 +75,13 @@ async def test_rules_see_earlier_turns_through_their_placeholders(pipeline, data
     assert ANA not in remembered
     assert "<email:" in remembered
     assert b"c-1" not in key
+
+
+async def test_the_manuals_example(database, rubric):
+    rubric.write_text((ROOT / "docs" / "conversations.md").read_text().split("```yaml")[1].partition("```")[0])
+    check, refund = ([(tool, {"order_id": "A17"}, "done")] for tool in ("check_order", "issue_refund"))
+    runs = await one_by_one(Pipeline(database, rubrics=rubric), turns(check, refund, refund, opening="Order A17."))
+    assert [answers(run)[0] for run in runs] == [[], [], ["one-refund"]]
 
 
 async def test_the_check_of_another_customer_does_not_count(pipeline):
