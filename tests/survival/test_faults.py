@@ -18,6 +18,7 @@ import httpx
 import psycopg
 import pytest
 
+from monitor.rubric import load_rubrics
 from tests.support import traces
 from tests.support.processes import PostgresServer, Process, RedisServer, Serve, eventually, free_port, program
 from tests.support.provider import Fails, Provider, verdicts
@@ -84,7 +85,8 @@ class Cluster:
         runs = eventually(settled, seconds=150)
         assert sorted(run["user_messages"][0] for run in runs) == sorted(sent)
         assert {(len(run["calls"]), len(run["gaps"])) for run in runs} == {(3, 0)}
-        assert {(run["judging"][0]["state"], len(run["verdicts"])) for run in runs} == {("judged", 5)}
+        criteria = load_rubrics(None)[0].criteria
+        assert {(run["judging"][0]["state"], len(run["verdicts"])) for run in runs} == {("judged", len(criteria))}
         assert set(self.traffic.answers) == {200, 503}
         assert not [line for replica in self.replicas for line in replica.log.splitlines() if "Traceback" in line]
 
