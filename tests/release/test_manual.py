@@ -55,7 +55,7 @@ def test_the_manual_names_every_command_and_only_flags_that_exist():
     commands = [line.removeprefix("command ") for line in surface.current() if line.startswith("command ")]
     assert [command for command in commands if " -" not in command and f"`{command}" not in REFERENCE] == []
     flags = {word for command in commands for word in command.split()} | {"--help"}
-    of_other_programs = {"--set-file", "--build-arg", "--password", "--only", "--mlflow"}
+    of_other_programs = {"--set-file", "--reuse-values", "--build-arg", "--password", "--only", "--mlflow"}
     for page in PAGES:
         assert set(re.findall(r"`(--[a-z][\w-]*\w)[` =]", prose(page))) - of_other_programs <= flags, page.name
 
