@@ -22,7 +22,7 @@ from monitor.web import (
     audit_pages,
     conversation_pages,
     drift_pages,
-    pages,
+    overview_pages,
     problem_pages,
     rubric_pages,
     run_pages,
@@ -35,7 +35,7 @@ from monitor.web.routing import API, json_response
 from monitor.web.site import Site
 
 PAGES = (
-    pages.route,
+    overview_pages.route,
     drift_pages.route,
     problem_pages.route,
     run_pages.route,
