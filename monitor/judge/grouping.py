@@ -131,7 +131,7 @@ def _read(batch: _Batch, text: str) -> list[Assignment]:
         reply = msgspec.convert(find_object(text, ["reasons"]), _Reply)
     except msgspec.ValidationError as error:
         raise InvalidReply(str(error)) from error
-    titles = {new.id: " ".join(new.title.split())[:LONGEST_TITLE] for new in reply.new}
+    titles = {new.id: " ".join(new.title.replace("&lt;", "<").split())[:LONGEST_TITLE] for new in reply.new}
     assignments = []
     for number, key in {entry.number: entry.problem for entry in reply.reasons}.items():
         if number not in batch.reasons:

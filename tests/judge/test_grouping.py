@@ -102,3 +102,9 @@ async def test_a_title_is_one_short_line(rig):
     rig.provider.grouping_script = lambda _: Says(json.dumps(reply))
     await grouped(rig, a_run(LATE))
     assert list((await titles(rig)).values()) == ["Very long " * 12]
+
+
+async def test_a_title_does_not_keep_the_prompts_escapes(rig):
+    rig.provider.script = lambda request: verdicts(request, fail=["on-task"], reason="Sends <br> to the customer")
+    await grouped(rig, a_run())
+    assert list((await titles(rig)).values()) == ["Sends <br> to the customer"]

@@ -148,7 +148,7 @@ async def test_a_conversation_reads_as_one_transcript_oldest_first(web, database
     await post(web, run_id=resumed.id, comment="Too late.")
     await web.post(f"/api/v1/trajectories/{resumed.id}/reviews", json={"decision": "confirmed", "note": "It was."})
     text = await text_of(web, "/conversation?id=a/b")
-    shown = ["Roll <b>it</b> back.", "waits for approval", "later", "edited", "Too late.", "confirmed", "It was."]
+    shown = ["Roll <b>it</b> back.", "paused for approval", "later", "edited", "Too late.", "confirmed", "It was."]
     places = [text.index(words) for words in shown]
     assert places == sorted(places)
     assert "Refund A17" not in text

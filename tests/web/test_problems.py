@@ -227,7 +227,7 @@ async def test_the_page_says_what_was_not_looked_at_and_what_is_not_grouped(conn
     assert "No runs to look at yet" in await text_of(web, "/queue")
     runs = await runs_of(database, 3)
     assert "Judging is off" in await text_of(connect(), "/queue")
-    assert "The judge has seen none of these runs" in await text_of(web, "/queue")
+    assert "The judge's sample has none of these runs" in await text_of(web, "/queue")
 
     await judge(database, runs[:2], "")
     assert "2 failing verdicts not grouped" in await text_of(web, "/queue")
