@@ -51,7 +51,7 @@ __all__ = ["ACTIVITY_KEYS", "Reading", "Step", "is_agent_log", "link_keys", "rea
 _Reader = Callable[[Span], Step | None]
 _Gatherer = Callable[[Mapping[str, Step], Mapping[str, Span]], None]
 
-# GenAI is last, since most of the others write some of its attributes too.
+# The first with a key on the span reads it. GenAI is last, since most of the others write some of its attributes too.
 _CONVENTIONS = (
     *(openinference, langsmith, langfuse, mlflow, litellm, openllmetry, vercel, haystack),
     *(genkit, spring_ai, codex, mcp, adk, pydantic_ai, genai),

@@ -27,13 +27,13 @@ class Step(Struct, gc=False):
     name: str | None = None  # Of the tool, or of the chain.
     agent: str | None = None  # Who acts; in a handoff, who takes over.
     conversation: str | None = None
-    solo: bool = False  # It hands off only to siblings, so an agent directly beneath it is a guardrail.
+    solo: bool = False  # Its framework puts handoffs beside it, so an agent span directly beneath it is a guardrail.
     paused: bool = False  # It stopped to wait for a person. A pause by exception is found by `failure`.
     graph_step: int | None = None  # LangGraph's count of steps, which starts at 1 and runs on from turn to turn.
     problem: str | None = None  # Why some of the span could not be read.
     hides_calls: bool = False  # What could not be read may hold a call.
 
-    # Messages are parsed only when needed, since each model call's input repeats the one before.
+    # Of a model call or an agent. Messages are left unparsed, since each model call's input repeats the one before.
     inputs: Json = None
     outputs: Json = None
     instructions: Json = None
@@ -46,10 +46,11 @@ class Step(Struct, gc=False):
     input_tokens: int | None = None
     output_tokens: int | None = None
 
+    # Of a tool call. Set `args` with `called_with`, and `result` with `returned`.
     call_id: str | None = None
     args: Json = None
     result: Json = None
-    schema: Json = None
+    schema: Json = None  # The tool's JSON Schema, where its own span has it.
     approval: Approval | None = None  # What a person decided about the call, where the framework records it.
     failed: bool = False  # An attribute or the result says so. The span's status is read by `failure`.
     transport: bool = False  # A protocol's span, such as MCP's, for a call that the framework may also record.

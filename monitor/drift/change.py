@@ -140,7 +140,7 @@ def begin(
         signal=kind.signal,
         severity=severity(kind.signal, run.environment),
         behaviour=feature.fill(kind.behaviour),
-        among=feature.fill(kind.population),
+        among=feature.fill(kind.among),
         before=baseline.rate(lead),
         first_run=since[0].first_run,
         began=timestamp(since[0].began),

@@ -21,9 +21,9 @@ Scores = dict[str, tuple[float, float, float]]  # The evidence so far, for the f
 
 
 class _Limit(NamedTuple):
-    """Each run of `among` adds log(odds) to a score if it is a hit, and always takes the cost from it."""
+    """Each run of `population` adds log(odds) to a score if it is a hit, and always takes the cost from it."""
 
-    among: str
+    population: str
     costs: tuple[float, ...]
 
 
@@ -44,9 +44,9 @@ class Cusum:
             if feature not in self._ceilings:
                 self._prepare(feature)
             if limit := self._ceilings[feature]:
-                _step(rises, feature, count(feature, 0), count(limit.among, 0), limit.costs)
-        for feature, (among, costs) in self._floors.items():
-            if runs := count(among):
+                _step(rises, feature, count(feature, 0), count(limit.population, 0), limit.costs)
+        for feature, (population, costs) in self._floors.items():
+            if runs := count(population):
                 _step(falls, feature, runs - count(feature, 0), runs, costs)
         for scores in (rises, falls):
             if len(scores) > _MOST_SCORES:
@@ -59,12 +59,12 @@ class Cusum:
     def _prepare(self, feature: str) -> None:
         self._ceilings[feature] = None
         if test := tested(feature):
-            kind, among = test
+            kind, population = test
             low, high = self._baseline.expected(feature)
             if kind.rises and high < 1:
-                self._ceilings[feature] = _limit(among, high)
+                self._ceilings[feature] = _limit(population, high)
             if kind.falls and low:
-                self._floors[feature] = _limit(among, 1 - low)  # A fall in hits is a rise in misses.
+                self._floors[feature] = _limit(population, 1 - low)  # A fall in hits is a rise in misses.
 
 
 def set_back(feature: str, rises: Scores, falls: Scores, to: float) -> None:
@@ -75,8 +75,8 @@ def set_back(feature: str, rises: Scores, falls: Scores, to: float) -> None:
             scores[feature] = min(small, to), min(large, to), min(huge, to)
 
 
-def _limit(among: str, rate: float) -> _Limit:
-    return _Limit(among, tuple([log(1 - rate + rate * odds) for odds in _ODDS]))
+def _limit(population: str, rate: float) -> _Limit:
+    return _Limit(population, tuple([log(1 - rate + rate * odds) for odds in _ODDS]))
 
 
 def _step(scores: Scores, feature: str, hits: int, runs: int, costs: tuple[float, ...]) -> None:

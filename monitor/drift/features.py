@@ -9,7 +9,10 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
+# What users see: an episode's label in metrics, alerts and the API. `episode.severity` says which signals page.
 Signal = Literal["usage", "errors", "order", "arguments", "volume", "values", "latency", "tokens"]
+# Which changes share an episode. "path" is which tools are called, how often and in what order. "faults" are changes
+# that nobody intends, so an announcement never covers them, and a shift in requests never makes them usual.
 Topic = Literal["path", "faults", "arguments", "values", "latency", "tokens"]
 Counts = dict[str, int]  # For each feature, the runs that have it.
 
@@ -22,14 +25,15 @@ class Kind:
 
     signal: Signal
     topic: Topic  # Features of one topic and tool move together, so they share an episode.
-    behaviour: str  # Becomes a metric label, so it never holds a value.
-    population: str
-    among: str  # The population's feature.
-    rises: bool = True
-    falls: bool = True
-    slack: float = 1.3  # A change in the odds that is too small to matter.
+    # These two make the sentence "AGENT {behaviour} in 40% of {among}". Both are metric labels, so hold no values.
+    behaviour: str
+    among: str
+    population: str  # The feature of the runs that the rate is taken among.
+    rises: bool = True  # Whether a rise in the rate opens an episode.
+    falls: bool = True  # Whether a fall does.
+    slack: float = 1.3  # A change in the odds by up to this factor is too small to matter.
     negligible: float = 0  # A rate that is too low to matter, whatever it was before.
-    weight: float = 1  # Scales its evidence when an episode's lead is chosen, so that causes outrank side effects.
+    weight: float = 1  # Its priority as the lead, the feature that names an episode. Side effects weigh less.
 
 
 _CALL_IT, _CALL_TOOL, _PASS_IT = "runs that call it", "runs that call {tool}", "runs that pass it"
@@ -98,7 +102,7 @@ def tested(feature: str) -> tuple[Kind, str] | None:
     """A feature's kind and its population. None for a feature that is only counted."""
     parts = Feature.of(feature)
     kind = KINDS.get(parts.kind)
-    return (kind, among) if kind and (among := parts.fill(kind.among)) != feature else None
+    return (kind, population) if kind and (population := parts.fill(kind.population)) != feature else None
 
 
 def topic(feature: str) -> Topic | None:
@@ -120,9 +124,9 @@ def follows_from(feature: str, lead: str) -> bool:
 def share(feature: str, *parts: Counts) -> tuple[int, int]:
     """The runs that have a feature, and the runs of its population."""
     test = tested(feature)
-    among, hits, runs = test[1] if test else RUN, 0, 0
+    population, hits, runs = test[1] if test else RUN, 0, 0
     for counts in parts:
-        hits, runs = hits + counts.get(feature, 0), runs + counts.get(among, 0)
+        hits, runs = hits + counts.get(feature, 0), runs + counts.get(population, 0)
     return hits, runs
 
 

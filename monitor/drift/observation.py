@@ -13,7 +13,7 @@ from monitor.rubric import Rubric
 from monitor.trajectory import Call, Record, Trajectory
 
 Subject = tuple[str, str | None]  # An agent in one environment. Each has its own baseline.
-RULES_KNOWN = "rule\t\t"  # The feature of a run that lists the rules in force. Those of format 1 do not.
+RULES_KNOWN = "rule\t\t"  # Marks a run whose features list the rules in force. Runs stored in format 1 lack it.
 
 _MOST_TOOLS, _MOST_PAIRED_TOOLS, _MOST_ARGUMENTS, _MOST_WORDS = 40, 12, 16, 64  # In one run.
 _MOST_COUNTED_FEATURES = 1500

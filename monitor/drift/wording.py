@@ -39,7 +39,7 @@ def phrase(key: str, baseline: Baseline, counts: Counts) -> str:
 def sentence(key: str, phrase: str, before: float, after: float) -> str:
     feature = Feature.of(key)
     kind = KINDS[feature.kind]
-    among = f"runs that pass it to {feature.tool}" if kind.signal == "values" else feature.fill(kind.population)
+    among = f"runs that pass it to {feature.tool}" if kind.signal == "values" else feature.fill(kind.among)
     if phrase.endswith(","):  # It already says how things were before.
         return f"{phrase} in {percent(after)} of {among}"
     return f"{phrase} in {percent(after)} of {among}, {'up' if after > before else 'down'} from {percent(before)}"

@@ -42,7 +42,7 @@ class Selection(Record):
 
 
 def facet(kind: str, value: str) -> str:
-    """Stands for a property of runs, such as their agent. It does not hold the value, which may name a person."""
+    """The index's term for a property of runs, such as their agent. The value is hashed, as it may name a person."""
     return f"{kind}:{digest(value)}"
 
 
@@ -57,7 +57,7 @@ def _named(kind: str, name: str) -> frozenset[str]:
 
 
 def facets_of(stored: Stored, run: Trajectory) -> set[str]:
-    """`run` is the stored run's trajectory."""
+    """`run` is the stored run's trajectory. A name is found by any of its `spellings`, and an id only exactly."""
     names = [("agent", run.agent), ("task", run.task), ("decision", run.review.decision if run.review else None)]
     names += [("version", run.version or "unknown"), ("environment", run.environment or "unknown")]
     names += [("tool", call.tool) for call in run.calls]
