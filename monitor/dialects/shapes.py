@@ -1,6 +1,8 @@
 """Messages in the shapes that conventions share: GenAI parts, OpenAI, Anthropic, Gemini, Bedrock, LangChain..."""
 
+import re
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, Literal
 
 from monitor.dialects import gemini, parts
@@ -35,6 +37,8 @@ _ENVELOPES = (
     *("messages", "contents", "choices", "candidates", "generations", "replies", "message", "update"),
     *("inputs", "outputs", "input", "output", "prompt"),
 )
+_LISTS_OF_CALLS = ("tool_calls", "invalid_tool_calls", "function_call")
+_NAMED_LIKE_CALLS = re.compile(r"(tool|function)_(call|use|request|invocation|output)s?|executed_tools")
 
 
 def messages(value: Json, role: Role) -> Sequence[Any]:
@@ -114,18 +118,38 @@ def read(message: Json, extras: Extras | None = None) -> list[Item]:
         return replies or [parts.reply({**message, "content": content})]
     items = parts.read(content if type(content) is list else [content or message.get("refusal")], role, extras)
     if "tool_calls" in message or "function_call" in message or "invalid_tool_calls" in message:
-        return _with_listed_calls(items, message, extras)
+        items = _with_listed_calls(items, message, extras)
+    if role == "assistant":
+        extras.unread += _unread_keys(message, has_calls=any(type(item) is Request for item in items))
     return items
+
+
+def _unread_keys(message: dict[str, Any], *, has_calls: bool) -> list[str]:
+    """The keys that seem to hold calls in a place that is not read, such as `toolCalls`."""
+    own = [key for key, value in message.items() if value and key not in _LISTS_OF_CALLS]
+    # LangChain keeps the provider's own fields here, among them a copy of the calls that it has parsed.
+    raw = mapping(message.get("additional_kwargs"))
+    own += [key for key, value in raw.items() if value and not (has_calls and key in _LISTS_OF_CALLS)]
+    return [key for key in own if type(key) is str and len(key) < 30 and _is_named_like_calls(key)]
+
+
+@lru_cache(256)
+def _is_named_like_calls(key: str) -> bool:
+    return bool(_NAMED_LIKE_CALLS.fullmatch(gemini.snake_case(key)))
 
 
 def _with_listed_calls(items: list[Item], message: dict[str, Any], extras: Extras) -> list[Item]:
     """Some messages have their calls among the content as well, but the provider's own calls only there."""
-    listed = [message.get(key) for key in ("tool_calls", "invalid_tool_calls", "function_call")]
+    listed = [message.get(key) for key in _LISTS_OF_CALLS]
     entries = [entry for value in listed if value for entry in (value if isinstance(value, list) else [value])]
     calls = [request for entry in entries if (request := parts.request(mapping(entry)))]
     if len(calls) < len(entries):
         extras.unread.append("tool_calls")
     if not calls:
         return items
-    ids = {call.id for call in calls}
-    return [*(item for item in items if type(item) is not Request or (item.hosted and item.id not in ids)), *calls]
+    ids, tools = {call.id for call in calls}, {call.tool for call in calls}
+
+    def is_listed(item: Item) -> bool:
+        return type(item) is Request and (item.id in ids or (not item.hosted and item.tool in tools))
+
+    return [*(item for item in items if not is_listed(item)), *calls]

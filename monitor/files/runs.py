@@ -34,6 +34,13 @@ DEFAULT_AGENT = "agent"
 _Name = str | int | None
 _Kind = TypeVar("_Kind")
 _PLAIN = Reading()
+_UNREAD_CALLS = Gap(
+    kind="unreadable_span",
+    message='The calls were read from "messages", but "calls" lists more.',
+    fix='Put every call in "messages", or leave them all to "calls".',
+    disables=("ungrounded_argument",),
+    hides_calls=True,
+)
 
 
 class _Run(Struct):
@@ -108,6 +115,8 @@ def from_document(document: dict[str, Json], run_id: str = "run", reading: Readi
     timeline, calls = _story(run, items, agent, reading)
     if not calls and any(isinstance(call, dict) for call in sequence(document.get("tool_calls"))):
         raise InputError('"tool_calls" is read only inside a message; list the run\'s own under "calls"')
+    if len(run.calls or ()) > len(calls):
+        run = structs.replace(run, gaps=(*run.gaps, _UNREAD_CALLS))
     if not (_points_within(timeline, calls) and _points_within(run.context.messages, run.context.calls)):
         raise InputError("the run's timeline points at a call that it does not have")
     given: dict[str, Json] = {key: getattr(run, key) for key in _AS_THEY_ARE}

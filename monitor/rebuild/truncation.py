@@ -36,7 +36,8 @@ def _ceiling(values: list[str], size: Callable[[str], int], slack: int) -> range
     chosen = [limit for limit in range(most, most + slack + 1) if limit % 64 in (0, 63) or limit % 50 == 0]
     if most < SHORTEST_LIMIT or not (chosen or sizes.count(most) > 1):
         return None
-    cut = range(most - slack, max(chosen, default=most) + 1)
+    roundest = min(chosen, key=lambda limit: (limit % 64 != 0, limit % 50 != 0), default=most)  # 2,048 before 2,050.
+    cut = range(most - slack, roundest + 1)
     longest = {value for value, its_size in zip(values, sizes, strict=True) if its_size in cut}
     return cut if (chosen or len(longest) > 1) and any(map(_stops_short, longest)) else None
 

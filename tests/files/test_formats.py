@@ -231,6 +231,28 @@ def test_a_gemini_request_is_read_with_its_candidate(write, load):
         assert [tool.name for tool in run.tools] == ["find_book"]
 
 
+def test_the_calls_that_geminis_sdk_ran_itself_are_read(write, load):
+    contents = [{"role": "user", "parts": [{"text": "Dune?"}]}]
+    history = [
+        *contents,
+        {"role": "model", "parts": [{"function_call": {"name": "find_book", "args": DUNE}}]},
+        {"role": "user", "parts": [{"function_response": {"name": "find_book", "response": {"copies": 2}}}]},
+    ]
+    response = {"automatic_function_calling_history": history, "candidates": [{"content": {"parts": [{"text": "2"}]}}]}
+
+    (run,) = load(write({"contents": contents} | response))
+    assert calls(run) == [("find_book", DUNE, {"copies": 2}, "ok")]
+    assert (run.user_messages, run.answer) == (("Dune?",), "2")
+
+
+@pytest.mark.parametrize(("listed", "hidden"), [(["find_book"], False), (["find_book", "wipe"], True)])
+def test_listed_calls_that_the_messages_lack_are_a_gap(write, load, listed, hidden):
+    asked = {"role": "assistant", "tool_calls": [{"name": "find_book", "args": DUNE}]}
+
+    (run,) = load(write({"messages": [asked], "calls": [{"tool": tool} for tool in listed]}))
+    assert run.hides_calls == hidden
+
+
 def observation(name, kind, second, parent=None, **more):
     times = {
         "startTime": f"2026-09-21T10:00:0{second}Z",

@@ -1,5 +1,6 @@
 """Nothing that may hold a call is skipped in silence."""
 
+import json
 import random
 import re
 from collections import Counter
@@ -125,3 +126,38 @@ def test_values_that_end_at_2048_bytes_point_to_tempo(limit, names_tempo):
 
     (run,) = rebuild_all([cut_to(limit, span) for span in trace.spans], PLAIN)
     assert (gap_kinds(run), "max_attribute_bytes" in run.gaps[0].fix) == (["truncated"], names_tempo)
+
+
+@pytest.mark.parametrize("padding", ["", "a", "aa"])
+def test_tempo_is_named_when_it_stops_short_of_splitting_a_character(padding):
+    said = json.dumps([user(padding + "語" * 1000)], ensure_ascii=False).encode()[:2048].decode(errors="ignore")
+    trace = Trace()
+    trace.chat(trace.agent(), said, ask("find"), tools=["find"])
+
+    (gap,) = trace.run().gaps
+    assert ("2048" in gap.message, "max_attribute_bytes" in gap.fix) == (True, True)
+
+
+REFUND = {"id": "c1", "function": {"name": "refund", "arguments": "{}"}}
+
+
+@pytest.mark.parametrize(
+    ("fields", "tools", "hidden"),
+    [
+        ({"toolCalls": [REFUND]}, [], True),
+        ({"functionCall": REFUND["function"]}, [], True),
+        ({"toolInvocations": [{"toolName": "refund", "args": {}}]}, [], True),
+        ({"additional_kwargs": {"tool_calls": [REFUND]}}, [], True),
+        ({"tool_calls": [REFUND], "executed_tools": [{"type": "search"}]}, ["refund"], True),
+        ({"tool_calls": [REFUND], "additional_kwargs": {"tool_calls": [REFUND]}}, ["refund"], False),
+        ({"toolCalls": [], "additional_kwargs": {"function_call": None}}, [], False),
+        ({"tool_calls": [REFUND], "content": [ask("wipe", "c2"), ask("refund")]}, ["wipe", "refund"], False),
+    ],
+)
+def test_a_call_anywhere_in_a_message_is_read_or_is_a_gap(fields, tools, hidden):
+    trace = Trace()
+    said = {"gen_ai.output.messages": [{"role": "assistant", "content": "On it."} | fields]}
+    trace.chat(trace.agent(), [user("Hi")], tools=["refund", "wipe"], more=said)
+
+    run = trace.run()
+    assert ([call.tool for call in run.calls], run.hides_calls) == (tools, hidden)

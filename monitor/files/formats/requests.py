@@ -1,6 +1,6 @@
 """A request to OpenAI's Responses API or to Gemini, with the response's own keys beside it if it was kept."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from monitor.dialects import shapes
 from monitor.dialects.values import Unreadable, first, mapping, sequence
@@ -53,6 +53,13 @@ def _responses(request: dict[str, Json]) -> list[Json]:
 def _gemini(request: dict[str, Json]) -> list[Json]:
     system = first(request, "systemInstruction", "system_instruction")
     instructions = [{"role": "system", "content": mapping(system).get("parts", system)}] if system else []
-    contents = [{**mapping(content), "role": mapping(content).get("role") or "user"} for content in request["contents"]]
+    # When the SDK runs the functions itself, the response repeats the contents, followed by those calls.
+    history = sequence(first(request, "automatic_function_calling_history", "automaticFunctionCallingHistory"))
+    contents = max(request["contents"], history, key=len)
     candidates = request.get("candidates")
-    return [*instructions, *contents, *(shapes.messages({"candidates": candidates}, "assistant") if candidates else ())]
+    replies = shapes.messages({"candidates": candidates}, "assistant") if candidates else ()
+    return [*instructions, *_with_role(contents, "user"), *_with_role(replies, "model")]
+
+
+def _with_role(contents: Iterable[Json], default: str) -> list[Json]:
+    return [{**mapping(content), "role": mapping(content).get("role") or default} for content in contents]
