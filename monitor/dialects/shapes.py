@@ -120,8 +120,18 @@ def read(message: Json, extras: Extras | None = None) -> list[Item]:
     if "tool_calls" in message or "function_call" in message or "invalid_tool_calls" in message:
         items = _with_listed_calls(items, message, extras)
     if role == "assistant":
+        if "parts" in message and "content" in message and _calls_in(sequence(message["content"])) - _tools_of(items):
+            extras.unread.append("content")
         extras.unread += _unread_keys(message, has_calls=any(type(item) is Request for item in items))
     return items
+
+
+def _calls_in(content: list[Json]) -> set[str]:
+    return _tools_of(parts.read(content, "assistant", Extras()))
+
+
+def _tools_of(items: list[Item]) -> set[str]:
+    return {item.tool for item in items if type(item) is Request}
 
 
 def _unread_keys(message: dict[str, Any], *, has_calls: bool) -> list[str]:

@@ -1,7 +1,7 @@
 """Run files: a run as a chat's messages, or as a list of calls."""
 
 import difflib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import TypeVar, get_args
@@ -38,6 +38,13 @@ _UNREAD_CALLS = Gap(
     kind="unreadable_span",
     message='The calls were read from "messages", but "calls" lists more.',
     fix='Put every call in "messages", or leave them all to "calls".',
+    disables=("ungrounded_argument",),
+    hides_calls=True,
+)
+_UNASKED_RESULT = Gap(
+    kind="unreadable_span",
+    message="The messages hold a tool's result, but not the call that it answers.",
+    fix="Keep the assistant's message that made the call.",
     disables=("ungrounded_argument",),
     hides_calls=True,
 )
@@ -107,16 +114,20 @@ def from_document(document: dict[str, Json], run_id: str = "run", reading: Readi
     messages = sequence(document.get("messages"))
     if "calls" in document and messages and "kind" in mapping(messages[0]):  # A record from the API or `eval --json`.
         document = {**document, "messages": None, "timeline": messages}
+    elif messages and (choices := sequence(document.get("choices"))):  # A chat request, with its response beside it.
+        document = {**document, "messages": [*messages, *_response(choices, after=messages[-1])]}
     _refuse_misspelt(document)
     run = _convert({key: value for key, value in document.items() if value is not None}, _Run)
     agent = _name(run.agent) or DEFAULT_AGENT
     extras = shapes.Extras()
     items = list(_read_messages(run.messages or [], extras))
-    timeline, calls = _story(run, items, agent, reading)
+    timeline, calls = _timeline_and_calls(run, items, agent, reading)
     if not calls and any(isinstance(call, dict) for call in sequence(document.get("tool_calls"))):
         raise InputError('"tool_calls" is read only inside a message; list the run\'s own under "calls"')
     if len(run.calls or ()) > len(calls):
         run = structs.replace(run, gaps=(*run.gaps, _UNREAD_CALLS))
+    if not run.calls and _has_unasked_result(items):
+        run = structs.replace(run, gaps=(*run.gaps, _UNASKED_RESULT))
     if not (_points_within(timeline, calls) and _points_within(run.context.messages, run.context.calls)):
         raise InputError("the run's timeline points at a call that it does not have")
     given: dict[str, Json] = {key: getattr(run, key) for key in _AS_THEY_ARE}
@@ -152,6 +163,19 @@ def expected_calls(calls: list[dict[str, Json]], place: str) -> tuple[ExpectedCa
     return tuple(expected)
 
 
+def _response(choices: Sequence[Json], *, after: Json) -> list[Json]:
+    """The first choice's message, unless whoever saved the run had already appended it."""
+    message = mapping(mapping(choices[0]).get("message"))
+    is_appended = all(mapping(after).get(key) == message.get(key) for key in ("role", "content", "tool_calls"))
+    return [{"role": "assistant", **message}] if message and not is_appended else []
+
+
+def _has_unasked_result(items: list[shapes.Item]) -> bool:
+    asked = [item.id for item in items if isinstance(item, shapes.Request)]
+    answered = [item.id for item in items if isinstance(item, shapes.Reply)]
+    return len(answered) > len(asked) and not set(answered) <= set(asked)
+
+
 def _refuse_misspelt(document: dict[str, Json]) -> None:
     """Unknown keys are ignored, but a run that has lost one of these two would pass for it."""
     for wanted in sorted({"reference", "success"} - document.keys()):
@@ -169,7 +193,7 @@ def _convert(value: Json, kind: type[_Kind], place: str = "") -> _Kind:
         ) from error
 
 
-def _story(
+def _timeline_and_calls(
     run: _Run, items: list[shapes.Item], agent: str, reading: Reading
 ) -> tuple[tuple[Message, ...], tuple[Call, ...]]:
     timeline: tuple[Message, ...] = ()

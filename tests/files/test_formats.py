@@ -245,6 +245,30 @@ def test_the_calls_that_geminis_sdk_ran_itself_are_read(write, load):
     assert (run.user_messages, run.answer) == (("Dune?",), "2")
 
 
+def test_a_gemini_request_may_be_plain_text_and_its_answer_blocked(write, load):
+    (run,) = load(write({"model": "gemini", "contents": "Dune?", "candidates": [{"finishReason": "SAFETY"}]}))
+    assert (run.user_messages, run.answer, run.gaps) == (("Dune?",), None, ())
+
+
+ASKED = {"role": "assistant", "tool_calls": [{"id": "c1", "name": "find_book", "args": DUNE}]}
+
+
+@pytest.mark.parametrize("appended", [[], [ASKED]])
+def test_a_chat_response_beside_its_request_is_read_once(write, load, appended):
+    (run,) = load(
+        write({"messages": [{"role": "user", "content": "Dune?"}, *appended], "choices": [{"message": ASKED}]})
+    )
+    assert [call.tool for call in run.calls] == ["find_book"]
+
+
+@pytest.mark.parametrize(("answered", "hidden"), [(["c1"], False), (["c1", "c1"], False), (["c1", "c2"], True)])
+def test_a_result_whose_call_is_missing_is_a_gap(write, load, answered, hidden):
+    results = [{"role": "tool", "tool_call_id": id, "content": "2"} for id in answered]
+
+    (run,) = load(write({"messages": [ASKED, *results]}))
+    assert run.hides_calls == hidden
+
+
 @pytest.mark.parametrize(("listed", "hidden"), [(["find_book"], False), (["find_book", "wipe"], True)])
 def test_listed_calls_that_the_messages_lack_are_a_gap(write, load, listed, hidden):
     asked = {"role": "assistant", "tool_calls": [{"name": "find_book", "args": DUNE}]}

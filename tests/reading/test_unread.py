@@ -151,6 +151,8 @@ REFUND = {"id": "c1", "function": {"name": "refund", "arguments": "{}"}}
         ({"tool_calls": [REFUND], "executed_tools": [{"type": "search"}]}, ["refund"], True),
         ({"tool_calls": [REFUND], "additional_kwargs": {"tool_calls": [REFUND]}}, ["refund"], False),
         ({"toolCalls": [], "additional_kwargs": {"function_call": None}}, [], False),
+        ({"parts": [ask("refund")], "content": [ask("wipe", "c2")]}, ["refund"], True),
+        ({"parts": [ask("refund")], "content": [ask("refund")]}, ["refund"], False),
         ({"tool_calls": [REFUND], "content": [ask("wipe", "c2"), ask("refund")]}, ["wipe", "refund"], False),
     ],
 )

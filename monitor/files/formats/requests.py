@@ -12,6 +12,7 @@ NAME = "request"
 
 # Each refers to earlier turns, or to instructions, that the provider keeps.
 _STORED = ("previous_response_id", "conversation", "cachedContent", "cached_content")
+_FINISH = {"finishReason", "finish_reason"}  # All that a candidate holds when a filter has blocked it.
 
 
 def matches(document: dict[str, Json]) -> bool:
@@ -24,6 +25,8 @@ def _is_responses(document: dict[str, Json]) -> bool:
 
 
 def _is_gemini(document: dict[str, Json]) -> bool:
+    if isinstance(document.get("contents"), str):  # The SDK's short form of one message from the user.
+        return "model" in document or "candidates" in document
     return any("parts" in mapping(content) for content in sequence(document.get("contents")))
 
 
@@ -55,9 +58,11 @@ def _gemini(request: dict[str, Json]) -> list[Json]:
     instructions = [{"role": "system", "content": mapping(system).get("parts", system)}] if system else []
     # When the SDK runs the functions itself, the response repeats the contents, followed by those calls.
     history = sequence(first(request, "automatic_function_calling_history", "automaticFunctionCallingHistory"))
-    contents = max(request["contents"], history, key=len)
+    given = request["contents"]
+    contents = max([{"parts": [{"text": given}]}] if isinstance(given, str) else given, history, key=len)
     candidates = request.get("candidates")
-    replies = shapes.messages({"candidates": candidates}, "assistant") if candidates else ()
+    is_blocked = any(set(mapping(one)) & _FINISH and "content" not in one for one in sequence(candidates)[:1])
+    replies = shapes.messages({"candidates": candidates}, "assistant") if candidates and not is_blocked else ()
     return [*instructions, *_with_role(contents, "user"), *_with_role(replies, "model")]
 
 
