@@ -11,6 +11,7 @@
 toolwatch-agents:
   # The detector has weighed the evidence already, so there is no `for` and no further guard on traffic.
   # last_over_time keeps one episode one alert while a lone replica restarts.
+  # The first release's series name no episode and no severity, and linger for a while after an upgrade.
   - name: ToolwatchDrift
     severity: critical
     from_series: [severity] # A warning for latency and tokens, and outside production.
@@ -18,7 +19,7 @@ toolwatch-agents:
       max by (episode) (last_over_time(toolwatch_drift_ratio{period="after"}[3m]))
         * on (episode) group_right
       max by (agent, version, environment, tool, signal, episode, behaviour, among, severity) (
-        last_over_time(toolwatch_drift_info[3m]))
+        last_over_time(toolwatch_drift_info{episode!=""}[3m]))
     before:
       expr: last_over_time(toolwatch_drift_ratio{period="before"}[3m])
       by: [episode]
@@ -89,13 +90,17 @@ toolwatch-agents:
     link: /calibration?rubric={rubric}
 
   # Runs were expected: the half hour before had 30, or the same one yesterday did.
+  # Runs with no environment are not missed when one has just appeared: they have a name now, as after an upgrade.
   - name: ToolwatchAgentSilent
     severity: warning
     for: 5m
     expr: |
-      (sum by (agent, environment) (toolwatch:runs:increase30m offset 35m) >= 30
-        or sum by (agent, environment) (toolwatch:runs:increase30m offset 1d) >= 30)
+      (sum by (agent, environment) (toolwatch:runs:increase30m{agent!="other"} offset 35m) >= 30
+        or sum by (agent, environment) (toolwatch:runs:increase30m{agent!="other"} offset 1d) >= 30)
       unless sum by (agent, environment) (toolwatch:runs:increase30m) > 0
+      unless sum by (agent) (
+        toolwatch:runs:increase30m{environment!=""}
+          unless on (agent, environment) last_over_time(toolwatch:runs:increase30m[1d] offset 25h)) > 0
       and on () toolwatch_spool_bytes
     summary: "{agent}{in_environment} has had no run for 30 minutes, where about {value:count} were expected"
     link: /?agent={agent}

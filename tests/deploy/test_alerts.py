@@ -132,6 +132,7 @@ CASES = [
          + each("owner_info", "_x30 1x30", agent="support", owner="care")
          + each("owner_info", "1x60", agent="billing", owner="finance"),
          labels=drift(0.66, 0.41)["labels"] | {"owner": "care"}),
+    Case("Drift", "a replica of the first release", **drift(0.66, 0.41, episode="", severity="")),
     Case("Drift", "the episode has ended", **drift(0.66, 0.41, alive="{0}x30 stale")),
 
     Case("RuleBroken", "the first violation of a new series", each("rule_page", "_x40 1", **PAGE), 40,
@@ -184,6 +185,15 @@ CASES = [
          summary="support has had no run for 30 minutes, where about 300 were expected"),
     Case("AgentSilent", "a new version took over",
          UP + each("trajectories_total", "0+5x60", **OLD) + each("trajectories_total", "_x60 0+5x60", **NEW), 95),
+    *(Case("AgentSilent", f"its runs gained an environment, at minute {minute}",
+           UP + each("trajectories_total", "0+5x120", **NEW)
+           + each("trajectories_total", "_x120 0+5x1400", **NEW, environment="production"), minute)
+      for minute in (160, 1500)),
+    Case("AgentSilent", "stops while staging runs on as ever",
+         UP + each("trajectories_total", "_x1480 0+5x60", **NEW)
+         + each("trajectories_total", "0+5x1600", **NEW, **STAGING), 1575, **SILENT,
+         summary="support has had no run for 30 minutes, where about 300 were expected"),
+    Case("AgentSilent", "junk names stop", UP + each("trajectories_total", "0+5x60", agent="other"), 95),
     Case("AgentSilent", "seldom runs", UP + each("trajectories_total", "0+0.2x60 12x60", **NEW), 95),
     Case("AgentSilent", "Toolwatch itself is down", each("trajectories_total", "0+5x60", **NEW), 95),
 

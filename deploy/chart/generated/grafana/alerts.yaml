@@ -21,13 +21,13 @@ groups:
           (max by (episode) (last_over_time(toolwatch_drift_ratio{job=~".*", period="after"}[3m]))
             * on (episode) group_right
           max by (agent, version, environment, tool, signal, episode, behaviour, among, severity) (
-            last_over_time(toolwatch_drift_info{job=~".*"}[3m])))
+            last_over_time(toolwatch_drift_info{job=~".*", episode!=""}[3m])))
           * on (agent) group_left (owner) topk by (agent) (1, max by (agent, owner) (last_over_time(toolwatch_owner_info{job=~".*"}[3m])))
           or on (agent)
           (max by (episode) (last_over_time(toolwatch_drift_ratio{job=~".*", period="after"}[3m]))
             * on (episode) group_right
           max by (agent, version, environment, tool, signal, episode, behaviour, among, severity) (
-            last_over_time(toolwatch_drift_info{job=~".*"}[3m])))
+            last_over_time(toolwatch_drift_info{job=~".*", episode!=""}[3m])))
         instant: true
         range: false
     - refId: B
@@ -307,15 +307,21 @@ groups:
       model:
         refId: A
         expr: |-
-          ((sum by (agent, environment) (toolwatch:runs:increase30m{job=~".*"} offset 35m) >= 30
-            or sum by (agent, environment) (toolwatch:runs:increase30m{job=~".*"} offset 1d) >= 30)
+          ((sum by (agent, environment) (toolwatch:runs:increase30m{job=~".*", agent!="other"} offset 35m) >= 30
+            or sum by (agent, environment) (toolwatch:runs:increase30m{job=~".*", agent!="other"} offset 1d) >= 30)
           unless sum by (agent, environment) (toolwatch:runs:increase30m{job=~".*"}) > 0
+          unless sum by (agent) (
+            toolwatch:runs:increase30m{job=~".*", environment!=""}
+              unless on (agent, environment) last_over_time(toolwatch:runs:increase30m{job=~".*"}[1d] offset 25h)) > 0
           and on () toolwatch_spool_bytes{job=~".*"})
           * on (agent) group_left (owner) topk by (agent) (1, max by (agent, owner) (last_over_time(toolwatch_owner_info{job=~".*"}[3m])))
           or on (agent)
-          ((sum by (agent, environment) (toolwatch:runs:increase30m{job=~".*"} offset 35m) >= 30
-            or sum by (agent, environment) (toolwatch:runs:increase30m{job=~".*"} offset 1d) >= 30)
+          ((sum by (agent, environment) (toolwatch:runs:increase30m{job=~".*", agent!="other"} offset 35m) >= 30
+            or sum by (agent, environment) (toolwatch:runs:increase30m{job=~".*", agent!="other"} offset 1d) >= 30)
           unless sum by (agent, environment) (toolwatch:runs:increase30m{job=~".*"}) > 0
+          unless sum by (agent) (
+            toolwatch:runs:increase30m{job=~".*", environment!=""}
+              unless on (agent, environment) last_over_time(toolwatch:runs:increase30m{job=~".*"}[1d] offset 25h)) > 0
           and on () toolwatch_spool_bytes{job=~".*"})
         instant: true
         range: false
