@@ -7,8 +7,8 @@ from statistics import fmean
 from msgspec import Struct, structs
 
 from monitor.drift import measures, requests
-from monitor.drift.features import RUN, Counts, Feature, follows_from, share, tested, topic, total, trimmed
-from monitor.drift.observation import Observation
+from monitor.drift.features import KINDS, RUN, Counts, Feature, follows_from, share, tested, topic, total, trimmed
+from monitor.drift.observation import Observation, words_in
 from monitor.drift.rates import bounds, shifted, surprise
 from monitor.drift.requests import RequestKinds
 
@@ -72,6 +72,7 @@ class Baseline(Struct):
     def replaced(self, buckets: Sequence[Counts], covers: Callable[[str], bool]) -> "Baseline":
         """A baseline that is learned from these buckets where `covers` says so, and is this one everywhere else."""
         new = Baseline(dispersion=self.dispersion, free_arguments=set(self.free_arguments), requests=self.requests)
+        new.accepted = self.accepted
         new.learn(buckets)
         tools = [Feature.of(key).tool for key in (*self.counts, *new.counts) if key.startswith("used\t")]
         faults = [
@@ -109,6 +110,26 @@ class Baseline(Struct):
     def without_free_values(self, counts: Counts) -> Counts:
         free = {value for argument, value in measures.values(counts) if argument in self.free_arguments}
         return {key: runs for key, runs in counts.items() if key not in free} if free else counts
+
+    def without_requested_values(self, runs: list[Observation], counts: Counts) -> list[Observation]:
+        """Leaves out an argument whose value is rare but was named in the request: the user chose it, not the agent."""
+        rare = {
+            value: (argument, words)
+            for argument, value in measures.values(counts)
+            if self.share(value)[1]
+            and self.rate(value) < KINDS["value"].negligible
+            and (words := set(words_in(Feature.of(value).value)))
+        }
+
+        def without(run: Observation) -> Observation:
+            said, named = set(run.words.split()), set[str]()
+            for value in rare.keys() & run.features:
+                argument, words = rare[value]
+                if words <= said:
+                    named |= {argument, value}
+            return structs.replace(run, features=tuple(key for key in run.features if key not in named))
+
+        return list(map(without, runs)) if rare else runs
 
     def with_tails(self, run: Observation) -> Observation:
         tails = measures.in_tails(dict.fromkeys(run.features, 1), self.edges)

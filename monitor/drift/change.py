@@ -124,7 +124,7 @@ def begin(
     baseline, since, run = window.baseline, window.buckets, runs[-1]
     weighted = {key: claim for key, claim in _weighted_evidence(window).items() if eligible(key)}
     ranked = sorted(weighted, key=lambda key: (weighted[key], len(key), key), reverse=True)
-    lead = next((key for key in ranked if _seriousness(key) >= _seriousness(trigger)), trigger)
+    lead = next((key for key in ranked if _may_lead(key, weighted[key], trigger)), trigger)
     feature, (hits, among) = Feature.of(lead), window.share(lead)
     kind, rose = KINDS[feature.kind], hits > among * baseline.rate(lead)
     witness = lead if rose else _witness(lead, window)
@@ -161,6 +161,12 @@ def begin(
     change._add_examples(baseline, runs)
     change._list_others(window)
     return change
+
+
+def _may_lead(feature: str, evidence: float, trigger: str) -> bool:
+    """A more serious change than the trigger needs an alarm's worth of evidence, or chance would raise the severity."""
+    excess = _seriousness(feature) - _seriousness(trigger)
+    return excess == 0 or (excess > 0 and evidence > THRESHOLD)
 
 
 def _seriousness(feature: str) -> int:

@@ -93,7 +93,8 @@ def compare(
         return accepted or bool(announcement and announcement.covers(feature))
 
     old, new = _counts(old_tracks), _counts(new_tracks)
-    sides = _Sides(old, new, agent.baselines[detector.current_baseline()].dispersion, tolerance, intended)
+    free = {argument for normal in agent.baselines.values() for argument in normal.free_arguments}
+    sides = _Sides(old, new, agent.baselines[detector.current_baseline()].dispersion, free, tolerance, intended)
     rows = list(map(sides.pass_rate, judged))
     if old and new:
         rows += (*sides.usage(), *sides.errors(), *sides.findings(), *sides.measures())
@@ -120,6 +121,7 @@ class _Sides(NamedTuple):
     old: Counts
     new: Counts
     dispersion: float
+    free_arguments: set[str]  # The totals leave out their values, so they would seem to have few.
     tolerance: float | None
     intended: Callable[[str], bool]
 
@@ -154,7 +156,7 @@ class _Sides(NamedTuple):
 
     def measures(self) -> Iterator[Row]:
         """The candidate's values, latency and tokens, against a baseline that is learned from the other version."""
-        usual = Baseline(dispersion=self.dispersion)
+        usual = Baseline(dispersion=self.dispersion, free_arguments=set(self.free_arguments))
         usual.learn_new_measures(self.old)
         new = self.new | measures.in_tails(self.new, usual.edges)
         values = sorted({key for side in (self.old, new) for _, key in measures.values(side)})

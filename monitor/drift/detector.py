@@ -1,6 +1,6 @@
 """Follows one agent: learns its baseline, tests each version against it, and opens and ends episodes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from msgspec import structs
 
@@ -96,6 +96,16 @@ class Detector:
                 self._stop(track, now)
         for track in sorted(filter(self._replaced, self.agent.tracks), key=lambda track: -track.last_run)[1:]:
             track.recent, track.unlearned = [], 0  # The last version to stop keeps its buckets, for an episode's chart.
+
+    def end_lost(self, episodes: Iterable[Episode], now: float) -> None:
+        """Ends those of these open episodes that its state has lost, since nothing else could end their alerts.
+
+        That happens when Redis evicts the state, or a replica of format 1 rewrites it during a rolling upgrade.
+        """
+        followed = {change.episode.id for track in self.agent.tracks for change in track.changes}
+        for episode in episodes:
+            if (episode.agent, episode.environment) == self.agent.subject and episode.id not in followed:
+                self.changed[episode.id] = structs.replace(episode, ended=timestamp(now), ending="stopped")
 
     def accept(self, episode_id: str, acceptance: Acceptance, now: float) -> None:
         for track in self.agent.tracks:
@@ -225,6 +235,8 @@ class Detector:
     def _close_bucket(self, track: VersionState, now: float) -> None:
         raw, track.pending, baseline = track.pending, [], self.agent.baselines[track.baseline]
         counts = baseline.without_free_values(count(raw))
+        if not self.learning and (unrequested := baseline.without_requested_values(raw, counts)) is not raw:
+            raw, counts = unrequested, baseline.without_free_values(count(unrequested))
         if not track.totals or track.totals[-1][RUN] >= _TOTALS_BLOCK_RUNS:
             track.totals = [*track.totals[-1:], {}]
         track.totals[-1] = trimmed(total([counts], onto=track.totals[-1]), MOST_FEATURES)

@@ -59,7 +59,7 @@ async def episode_page(site: Site, request: Request, id: str) -> Response:
             episode.agent,
             baseline=explanation.version_before,
             candidate=names["version"],
-            environment=episode.environment,
+            environment=names.get("environment"),
         )
     own = (item for item in baselines if (item.agent, item.environment) == (episode.agent, episode.environment))
     return page(

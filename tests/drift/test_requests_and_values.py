@@ -6,6 +6,7 @@ import re
 import msgspec
 import pytest
 from click.testing import CliRunner
+from msgspec.structs import replace
 
 from monitor.cli import main
 from monitor.drift.comparison import compare
@@ -13,7 +14,7 @@ from monitor.drift.detector import Detector
 from monitor.drift.episode import Acceptance
 from monitor.drift.state import AgentState
 from monitor.trajectory import Call, Finding
-from tests.support.drift import Watch
+from tests.support.drift import Traffic, Watch
 from tests.support.sre import Sre
 
 AGREED = Acceptance(by="ana", why="Planned.", at="")
@@ -56,6 +57,52 @@ def test_an_equal_version_passes_on_the_new_signals_too(seed):
     result = compare(watch.detector.agent, "1.4.2", "1.5.0", (), watch.now)
     assert (result.verdict, watch.episodes, shifts(watch)) == ("pass", [], ())
     assert {"latency", "tokens"} <= {row.kind for row in result.rows}
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_slow_runs_only_warn_however_many_tools_wander_by_chance(seed):
+    class ManyTools(Traffic):
+        def run(self, slow=0):
+            def bend(made, draw):
+                return [*made, *(Call(tool=f"tool-{number}") for number in range(8) if draw() < 0.4)]
+
+            return super().run(bend=bend, duration_seconds=40 if self.random.random() < slow else 5)
+
+    episode = Watch(seed, 500, traffic=ManyTools).send(300, slow=0.4).episode
+    assert (episode.signal, episode.severity) == ("latency", "warning")
+
+
+def test_a_new_value_is_drift_only_if_the_user_did_not_name_it():
+    class Named(Sre):
+        def run(self, *, unasked=False, **behaviour):
+            run = super().run(**behaviour)
+            namespace = "shop" if unasked else run.calls[0].args["namespace"]
+            return replace(run, user_messages=(f"{run.user_messages[0]} (in {namespace})",))
+
+    watch = Watch(0, 1000, traffic=Named).send(400).send(600, version="1.5.0", elsewhere=0.3)
+    assert "values" not in [row.kind for row in compare(watch.detector.agent, "1.4.2", "1.5.0", (), 0).rows]
+    assert (watch.episodes, "kube" in shifts(watch)[0].words) == ([], True)
+    assert 'passes namespace "kube-system"' in watch.send(200, elsewhere=0.3, unasked=True).episode.summary
+
+
+def test_an_argument_with_many_values_does_not_fail_the_gate():
+    def bend(made, draw):
+        town = "town-" + "".join(chr(97 + int(draw() * 9)) for _ in range(2))
+        return [*made, Call(tool="ship", args={"city": "london" if draw() < 0.7 else town})]
+
+    watch = Watch(bend=bend).send(1000, bend=bend).send(224, version="1.5.0", bend=bend)
+    assert [row for row in compare(watch.detector.agent, "1.4.2", "1.5.0", (), 0).rows if row.kind == "values"] == []
+
+
+def test_a_lasting_shift_is_learned_and_widens_no_acceptance():
+    watch = sre().send(500).send(300, version="1.5.0", logs=0)
+    watch.detector.accept(watch.episode.id, AGREED, watch.now)
+    watch.send(600, version="1.5.0", logs=0, restarts=0.6)
+    watch.now += 86400
+    watch.send(900, version="1.5.0", logs=0, restarts=0.6)
+    assert [bool(shift.ended) for shift in shifts(watch)] == [True]
+    assert not watch.baseline.was_accepted("slower\tget_pods\t")
+    assert watch.baseline.was_accepted("used\tget_logs\t")
 
 
 def test_a_value_that_vanishes_is_named():

@@ -2,6 +2,7 @@
 
 import asyncio
 from functools import partial
+from itertools import product
 
 import msgspec
 import pytest
@@ -167,8 +168,34 @@ async def test_tallies_keep_environments_apart_and_stay_under_their_cap(database
     await tallies.trim()
     (key,) = await database.redis.keys(database.key("tallies", "*"))
     assert await database.redis.hlen(key) <= 100
-    for environment, rate in (("production", 1), ("staging", 0), (None, 0.5)):
-        assert {found.judge.rate for found in await tallies.pass_rates("support", environment)} == {rate}
+    for environments, rate in (({"production"}, 1), ({"staging"}, 0), (None, 0.5)):
+        assert {found.judge.rate for found in await tallies.pass_rates("support", environments)} == {rate}
+
+
+async def test_the_gate_keeps_staging_apart_from_a_production_that_names_no_environment(database, store, traffic):
+    step, now = database.transaction(), await database.now()
+    passed = Verdict(rubric="refunds", criterion="on-task", verdict="pass", reason="", model="judge")
+    for environment, version in product((None, "staging"), ("1.4.2", "1.5.0")):
+        runs = traffic.runs(1000, environment=environment, version=version)
+        verdict = replace(passed, verdict="fail") if (environment, version) == ("staging", "1.5.0") else passed
+        for run in runs[:100]:
+            Calibration(database).add(step, run, [verdict], 1, now)
+        await folded(database, runs)
+    await step.commit()
+    for environment, rate in ((None, 1), ("unknown", 1), ("staging", 0)):
+        result = await store.compare("support", baseline="1.4.2", candidate="1.5.0", environment=environment)
+        assert [(row.baseline, row.candidate) for row in result.rows if row.kind == "pass_rate"] == [(1, rate)]
+
+
+async def test_an_episode_that_a_replica_of_format_1_drops_from_the_state_still_ends(database, store, episode):
+    key = database.key("drift", "agents")
+    ((field, stored),) = (await database.redis.hgetall(key)).items()
+    state = drift_update.unpack(stored)
+    for track in state.tracks:
+        track.changes = []  # Format 1 knows no such field, so it does not write it back.
+    await database.redis.hset(key, field, drift_update.pack(state))
+    await DriftQueue(database).fold(tidy=True)
+    assert [(found.id, found.ending) for found in await store.episodes()] == [(episode.id, "stopped")]
 
 
 async def test_the_episode_of_a_version_that_falls_silent_ends(database, store, episode, monkeypatch):

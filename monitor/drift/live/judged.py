@@ -1,6 +1,7 @@
 """The judge's view of two versions, in the form that their comparison takes."""
 
 from monitor.drift.comparison import Estimate, PassRates
+from monitor.drift.episode import is_production
 from monitor.judge.estimates import OVERALL
 from monitor.judge.live.calibration import Calibration
 from monitor.store.database import Database
@@ -10,7 +11,9 @@ async def pass_rates(
     database: Database, agent: str, environment: str | None, baseline: str, candidate: str
 ) -> list[PassRates]:
     """For each rubric, under its newest judge of either version: two judges' figures cannot be compared."""
-    rates = await Calibration(database).pass_rates(agent, environment)
+    # As with baselines, what names no environment holds for production.
+    environments = {environment, None} if is_production(environment) else {environment}
+    rates = await Calibration(database).pass_rates(agent, environments)
     rates = [
         rate for rate in rates if rate.criterion == OVERALL and (rate.version or "unknown") in (baseline, candidate)
     ]

@@ -63,6 +63,7 @@ class DriftQueue:
         drifting = [(episode.agent, episode.environment) for episode in were_open.values() if tidy]
         for subject in dict.fromkeys([*busiest_first, *drifting]):
             if detector := await update.detector(subject, len(runs[subject])):
+                detector.end_lost(were_open.values(), update.now)
                 await asyncio.to_thread(_feed, detector, runs[subject])
                 if len(entries) < _BATCHES_PER_FOLD:  # With batches still waiting, a version only seems silent.
                     detector.tidy(update.now)

@@ -151,7 +151,7 @@ class DriftStore:
             raise InputError("name two different versions: the baseline and the candidate")
         versions = {short_name(baseline), short_name(candidate)}
         if environment:
-            environment = short_name(environment)
+            environment = None if environment == "unknown" else short_name(environment)
         else:
             own = [item for item in await self.baselines() if item.agent == short_name(agent)]
             best = max(own, key=lambda item: len(versions & {v or "unknown" for v in item.versions}), default=None)

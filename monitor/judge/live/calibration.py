@@ -37,6 +37,9 @@ class _Question(Record, order=True):
 _Subject = tuple[_Question, str, str | None]  # With an agent and its version.
 
 
+_Environments = set[str | None] | None  # Those whose verdicts count. None is all of them.
+
+
 class _Field(Record, array_like=True, omit_defaults=True):
     """A field of a day's hash. This is a stored format."""
 
@@ -126,21 +129,21 @@ class Calibration:
                 if surplus:  # Another replica may have been first.
                     await redis.hdel(key, *surplus)
 
-    async def report(self, rubric: str | None = None, environment: str | None = None) -> Report:
+    async def report(self, rubric: str | None = None, environments: _Environments = None) -> Report:
         today, reads = int(await self._database.now() // _DAY), self._database.redis.pipeline(transaction=False)
         first_day = today - WINDOW_DAYS + 1
         for day in range(first_day, today + 1):
             reads.hgetall(self._key(day))
         days, labels = await reads.execute(), await Labels(self._database).all()
-        report = await asyncio.to_thread(_report, days, labels, first_day * _DAY, environment)
+        report = await asyncio.to_thread(_report, days, labels, first_day * _DAY, environments)
         return Report(
             [entry for entry in report.agreements if rubric in (None, entry.rubric)],
             [entry for entry in report.pass_rates if rubric in (None, entry.rubric)],
             [entry for entry in report.reviewers if rubric in (None, entry.rubric)],
         )
 
-    async def pass_rates(self, agent: str | None = None, environment: str | None = None) -> list[PassRate]:
-        report = await self.report(environment=environment)
+    async def pass_rates(self, agent: str | None = None, environments: _Environments = None) -> list[PassRate]:
+        report = await self.report(environments=environments)
         return [rate for rate in report.pass_rates if agent in (None, rate.agent)]
 
     def _key(self, day: int) -> str:
@@ -164,7 +167,7 @@ def _least_busy(day: dict[bytes, bytes]) -> list[bytes]:
     return dropped
 
 
-def _report(days: list[dict[bytes, bytes]], labels: list[Label], since: float, environment: str | None) -> Report:
+def _report(days: list[dict[bytes, bytes]], labels: list[Label], since: float, environments: _Environments) -> Report:
     audited: defaultdict[_Question, list[_Audited]] = defaultdict(list)
     recent: defaultdict[_Subject, list[Pair]] = defaultdict(list)
     audits: defaultdict[tuple[str, str], list[Label]] = defaultdict(list)  # By rubric and run, oldest first.
@@ -179,7 +182,7 @@ def _report(days: list[dict[bytes, bytes]], labels: list[Label], since: float, e
     last_judged: dict[_Subject, float] = {}
     for field, value in (item for day in days for item in day.items()):
         subject, answer, name, judged_in = structs.astuple(_decode_field(field))
-        if environment and judged_in and judged_in != environment:
+        if environments and judged_in not in environments:
             continue
         if answer:
             tally = tallies[subject][answer]
