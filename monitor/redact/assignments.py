@@ -16,14 +16,18 @@ _NAME_START = re.compile(r"(?:\\[nrt])?+([\w.-]*+)$")  # The part of a name befo
 # What may stand between a name and its value.
 _QUOTE = r"""(?:\\*+["'`])"""
 _BLANK = r"[ \t\u00a0]{0,80}+"
-_TYPE = r"(?:: ?[&A-Za-z][\w.\[\]|&' ]{0,40}?| string) (?== )"
+_TYPE = (
+    r"(?:: ?[&A-Za-z][\w.\[\]|&'? ]{0,40}?| string|\[\d{0,4}\]) (?== )"
+    r"|: ?(?:str|[Ss]tring|bytes|Optional\[str\])(?==)"  # With no spaces, any other word may be a value in base64.
+)
 _SIGN = r"=>|(?:[:?]|\|\|)=|(?:={2,3}|<-)(?= )|#?:|[=\uff1a]|>(?![@:])"
 _SEPARATOR = re.compile(
     r"(?!:[0-9a-f]{10}>)"  # Not the kind in a placeholder.
     rf"""(?:[ ]{{0,8}}{_QUOTE}(?=[\]:]))?+(?:\\*+["'`*]){{0,2}}+\]?+(?:{_TYPE})?+"""
     rf"(?:{_BLANK}(?P<sign>{_SIGN})|,? (?:is|was|to)(?: now)?:?(?= ))\*{{0,2}}+{_BLANK}"
     r"(?:[|>][-+]?\r?\n[ ]++"  # A block of YAML.
-    r"""|(?:(?:Secret\w{0,8})?\(|(?=\r?\n[ ]))\s{0,80}+(?="[^"\n]++"(?!:)|'[^'\n]++'(?!:)))?+"""  # A wrapped literal.
+    r"|(?:(?:Secret\w{0,8}|Field)?\((?:default=)?|(?=\r?\n[ ]))\s{0,80}+"  # A wrapped literal.
+    r"""(?="[^"\n]++"(?!:)|'[^'\n]++'(?!:)))?+"""
 )
 _SPACE = re.compile(r"(?P<sign> ) *+(?!-)")  # `--password …`, `ENV DB_PASSWORD …`, `CVV 123`
 _DIRECTIVE = re.compile(r"(?:\bENV|\bARG|#define|\blogin \S+) $")  # Of a Dockerfile, C or a .netrc file.
@@ -51,6 +55,7 @@ _VALUE = re.compile(
 _PHONE_OR_CARD = re.compile(r"""\\*+["']?(?P<value>[+(]{0,2}\d(?:[ ().-]{0,2}\d){6,18}+)""")
 _SPACED = re.compile(  # Ids and codes as people group them.
     r"(?:\d{3} \d\d \d{4}|\d{4} \d{4} \d{4}|(?:\d\d )?\d{3}(?: \d{3}){1,2}|[A-Z]{2}(?: \d\d){3} [A-D]"
+    r"|\d{3} - \d\d - \d{4}|(?:\d{2,4}|[A-Z]{1,2}) \d{6,8}"
     r"|[A-Za-z]{2}\d\d(?: [A-Z\d]{4}| [a-z]{4}(?= \d)){2,7}(?: \d{1,3})?)(?![\w/:])"
 )
 _COOKIES = re.compile(r"""[\w.-]++=[^\s"'\\;]++(?:; [\w.-]++=[^\s"'\\;]++)++""")
@@ -63,7 +68,7 @@ _CALL_OR_LOOKUP = re.compile(
     r"""|[A-Za-z_][A-Za-z_.]*+(?:\d\d[a-z]++)?[(\[](?:["')]|\\+["']|[a-z_.]++[,)\](]|\d\d?[\])])|\$[({]"""
 )
 _SPACED_CALL = re.compile(
-    r"[A-Za-z_][A-Za-z_.]*+\d{0,2}[a-z_.]*+[(\[](?:\r?\n|[^\n]{0,200}[)\],][\s.])"
+    r"[A-Za-z_][A-Za-z_.]*+\d{0,2}[a-z_.]*+[(\[](?:\r?\n|[^\n]{0,200}[)\],](?:[\s.]|$))"
 )  # After ` = `.
 # In `print("token=" + token)` the quote ends a string, and what follows it is code. So is a template, such as '%s:%s'.
 _NOT_A_LITERAL = re.compile(r"""(?: ?[+,%] |\)\s|,\r?\n)|(?:%s|\{\})(?:\W(?:%s|\{\}))*+["']|\W{0,2}["']\.join""")

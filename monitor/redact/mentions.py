@@ -17,13 +17,15 @@ _COMMON_WORD = re.compile(
     r"(?i)y(?:es)?|no?|ok|o(?:n|ff)|true|false|none|null|unknown|test(?:ing)?|demo|example|default|admin|root|user"
     r"|guest|pass(?:word)?|pwd?|secret|token|key|postgres|mysql|redis|mongo|grafana|rabbitmq|elastic|local(?:host)?"
     r"|changed|updated|reset|expired|(?:in)?valid|(?:in)?correct|wrong|missing|hidden|hashed|encrypted|provided|done"
+    r"|pending|success|failed|always|never"
 )
 SHORT_NUMBER = re.compile(r"\d{1,4}")
 _QUANTITY = (
     r"(?:amount|total|price|cost|fee|balance|sum|quantity|qty|count|limit|size|length|status|port|page|line|row|id"
     r"|refund|pay|paid|charge|transfer|usd|eur|gbp)(?:s|d|ed)?"
 )
-QUANTITY_NAME = re.compile(rf"(?i)(?<![a-z]){_QUANTITY}(?![a-z])")
+_CAMEL_BREAK = r"(?-i:(?<=[a-z])(?=[A-Z]))"  # unit|Price
+QUANTITY_NAME = re.compile(rf"(?i)(?:(?<![a-z])|{_CAMEL_BREAK}){_QUANTITY}(?:(?![a-z])|{_CAMEL_BREAK})")
 _QUANTITY_BEFORE = re.compile(
     rf"""(?i)(?:[$€£¥₹#] ?|\d[.,:]|(?<![a-z]){_QUANTITY}(?: (?:is|of|me))?[\\"':= ]{{1,6}})$"""
 )

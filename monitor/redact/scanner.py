@@ -15,7 +15,7 @@ from monitor.redact.recognizer import Detection, digits
 PLACEHOLDER = re.compile(r"<(?:secret|email|phone|card|iban|custom):[0-9a-f]{10}>")
 # A terminal's colour or cursor code: raw, escaped as a program would print it, or with its escape character lost.
 ANSI_CODE = re.compile(
-    r"((?:\x1b|\\{1,4}(?:u001[bB]|x1[bB]|033|e)|\^\[)\[[0-9;?]{0,40}[A-Za-z]|\x1b\(B|\[[0-9;]{1,40}m)"
+    r"((?:\x1b|\\{1,4}(?:u001[bB]|x1[bB]|033|e)|\^\[)\[[0-9;:?]{0,40}[A-Za-z]|\x1b\(B|\[[0-9;]{1,40}m)"
 )
 _JSON_ESCAPE = r"\\u[0-9A-Fa-f]{4}|\\\\/"  # JSON inside a string can hide anything from a prefilter this way.
 _ANCHOR = re.compile(r"(?<!\[)\^|\$|\\[Az]")  # A pattern with one must be tried on each text by itself.

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Iterator
+from itertools import chain, pairwise
 
 from monitor.redact.names import Names, is_sensitive
 from monitor.redact.recognizer import Detection
 
 LINE_NUMBER = r" {0,8}+\d{1,7}+[\t→]"  # As `cat -n` and coding agents' file readers put before each line.
 _LINE_NUMBER = re.compile(LINE_NUMBER)
-_LONGEST_HEADER = 2000
+_LONGEST_HEADER = _LONGEST_CELL = 2000
 _AFTER_HEADING = re.compile(r"""["*]{0,2} {0,80}+(?:[,;|\t\r\n]|\\[rn])""")
 _LINE_BREAK = re.compile(r"\r?\n|(?:\\r)?\\n")  # Escaped too, as in the repr of a string.
 _HEADING = re.compile(r"\ufeff?[\"*]{0,2}[^\W\d][\w.#/-]{0,40}(?: \(?[\w#-]{1,20}\)?){0,3}[\"*]{0,2}")
@@ -16,6 +17,10 @@ _RULE = re.compile(r"[-+=|: ]{3,}")  # The line under a header.
 _CELLS = {
     delimiter: re.compile(rf' *+(?:"(?P<quoted>(?:[^"]|"")*+)" *+|(?P<bare>[^{delimiter}]*+))(?P<more>[{delimiter}])?')
     for delimiter in "\t|,;"
+}
+_CSV_ROWS = {
+    delimiter: re.compile(rf'(?:(?:"(?:[^"]|"")*+"|[^{delimiter}"\n]*+)(?:{delimiter}|\r?(?=\n|$)))++(?=\n|$)')
+    for delimiter in ",;"
 }
 
 
@@ -40,14 +45,17 @@ def below(text: str, at: int, names: Names) -> tuple[list[Detection], int] | Non
     if len(named) == 2 and named[0] and _follows_a_row(text, earliest, start, newline, delimiter):
         return None  # One row of a table of names and values.
     detections, end, rows = [], line_break.end(), 0
-    for first, last in _lines(text, end, newline):
+    for (first, last), following in pairwise(chain(_lines(text, end, newline, delimiter), [(0, 0)])):
         if numbered and (number := _LINE_NUMBER.match(text, first, last)):
             first = number.end()
         if not _RULE.fullmatch(text, first, last):
             cells = list(_cells(text, first, last, delimiter))
             is_truncated = last == len(text) and rows > 0
-            if len(cells) != len(kinds) and not (is_truncated and len(cells) > 1):
-                break
+            if len(cells) != len(kinds):
+                # A row with cells missing or to spare belongs to the table if a whole row follows it.
+                goes_on = len(list(_cells(text, *following, delimiter))) == len(kinds)
+                if len(cells) == 1 or not (is_truncated or goes_on):
+                    break
             rows += 1
             for kind, cell in zip(kinds, cells, strict=False):
                 if kind and is_sensitive(kind, text[cell[0] : cell[1]]):
@@ -61,9 +69,12 @@ def _follows_a_row(text: str, earliest: int, start: int, newline: str, delimiter
     return delimiter in previous
 
 
-def _lines(text: str, at: int, newline: str) -> Iterator[tuple[int, int]]:
+def _lines(text: str, at: int, newline: str, delimiter: str) -> Iterator[tuple[int, int]]:
     while at < len(text):
         end = found if (found := text.find(newline, at)) >= 0 else len(text)
+        if delimiter in _CSV_ROWS and text.count('"', at, end) % 2:  # A quoted cell may hold line breaks.
+            row = _CSV_ROWS[delimiter].match(text, at, end + _LONGEST_CELL)
+            end = max(end, row.end()) if row else end
         yield at, end - text.endswith("\r", at, end)
         at = end + len(newline)
 

@@ -26,7 +26,7 @@ _JSON_FIELDS = frozenset({"args", "result", "state"})
 
 _NAME = re.compile(r"[\w-]+")
 # Keys of an object such as {"name": "DB_PASSWORD", "value": …}, in lower case.
-_NAME_KEYS = frozenset({"name", "key", "parameterkey", "optionname"})
+_NAME_KEYS = frozenset({"name", "key", "field", "header", "parameterkey", "parametername", "optionname"})
 _VALUE_KEYS = frozenset({"value", "values", "parametervalue"})
 # Keys of a query's result, such as {"columns": […], "rows": [[…]]}.
 _HEADER_KEYS, _ROW_KEYS = ("columns", "headers", "header", "fields"), frozenset({"rows", "data", "values"})
@@ -135,7 +135,7 @@ class Walker:
                 redacted[shown] = self._value(value, inherited, depth, by_name)
             elif inherited and not own and lower in _DESCRIPTIVE_KEYS and is_sensitive(inherited, value):
                 redacted[shown] = self._named_value(value, inherited, search=inherited == "custom")
-            elif not inherited and SHORT_NUMBER.fullmatch(value) and QUANTITY_NAME.search(lower):
+            elif not inherited and SHORT_NUMBER.fullmatch(value) and QUANTITY_NAME.search(str(key)):
                 redacted[shown] = self._text(value, None)
             else:
                 redacted[shown] = self._value(value, inherited, depth, by_name)

@@ -28,6 +28,15 @@ def kinds(redacted):
         'env:\n  - name: "DB_PASSWORD"\n    value: "«sword fish»"',
         "{'Name': 'DB_PASSWORD', 'Value': '«swordfish»'}",
         'id,password,city\n1,«swordfish»,Leeds\n2,"«a, b»",York\n',
+        'id,password,note\n1,«hunter2»,"two\nlines"\n2,«swordfish»,\n',
+        'id,password,note\n1,«hunter2»,a 5" nail\n2,«swordfish»,a 3" nail\n',
+        'id,password,note\n1,«hunter2»,"cut sho\n2,«swordfish»,"whole"\n',
+        "id,password,role\n1,«hunter2»\n2,«swordfish»,admin\nThat is all, then\nBye",
+        f"\x1b[38:5:196m«{KEY}»",
+        *('def f(password: str="«swordfish»"):', "password:str='«swordfish»'", 'run("password: «dGVzdA=»", "x")'),
+        *('val password: String? = "«swordfish»"', 'char password[32] = "«swordfish»";'),
+        'password: str = Field(default="«swordfish»")',
+        *("ssn: «123 - 45 - 6789»", "tax_id: «12 3456789»", "passport number: «AB 1234567»"),
         "id;user;password\r\n1;ana;«swordfish»\r\n",
         " id | password  \n----+-----------\n  1 | «swordfish»\n(1 row)",
         "     1\tpassword,user\n     2\t«swordfish»,ana\n     3\t«hunter2»,bob",
@@ -65,6 +74,15 @@ def test_exactly_the_marked_part_is_replaced(marked):
             for name in ("OpenAIApiKey", "JWTSecret", "APIToken", "AWSSecretKey", " password ")
         ),
         ({"Name": "DB_PASSWORD", "Value": "a"}, {"Name": "DB_PASSWORD", "Value": "<secret>"}),
+        *(
+            ({name: "password", "value": "a"}, {name: "password", "value": "<secret>"})
+            for name in ("ParameterName", "field", "header")
+        ),
+        ({"cvv": "200", "unitPrice": "200"}, {"cvv": "<secret>", "unitPrice": "200"}),
+        (
+            {"reset_password": "pending", "said": "it is pending"},
+            {"reset_password": "<secret>", "said": "it is pending"},
+        ),
         ([["user", "password"], ["ana", "swordfish"]], [["user", "password"], ["ana", "<secret>"]]),
         ({"columns": ["cvv", "n"], "rows": [[737, 2]]}, {"columns": ["cvv", "n"], "rows": [["<secret>", 2]]}),
         (
@@ -90,6 +108,7 @@ def test_in_json(value, redacted):
         *('password: bytes = b""', 'userpass = b":".join(parts)', "token: Optional[Union[str, bytes]] = None"),
         *("user, password = url.username, url.password", "db://<user>:<password>@<host>", "getty@tty1.service"),
         *("a key, identified by 'name'", 'def f(cookies) -> Cookies:\n    """Returns 2 of them."""'),
+        "password = models.CharField(max_length=128)",
         *("PWD=/home/ana", "- name: DB_HOST\n  value: db\n- name: DB_PASSWORD\n  valueFrom: {}"),
         *("128 256 1024", "sizes 200 400 1200", "64 415 555 2671 12"),
         *("DE00 3704 0044 0532 0130 00", "ORD-123-45-6789", "000-12-3456", "12345678A"),
