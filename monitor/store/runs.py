@@ -190,7 +190,9 @@ class Runs:
 
     def put(self, transaction: Transaction, stored: Stored) -> None:
         """Stores a run with its later fields. If Redis has it, that breaks the transaction, with its id as the tag."""
-        key, queue = self.prefix + stored.id, "flagged" if stored.trajectory().flagged else "clean"
+        key, run = self.prefix + stored.id, stored.trajectory()
+        # At the cap a clean run goes within seconds, and a late agent span would find no run for its user and error.
+        queue = "flagged" if run.flagged or _lacks_agent_span(run) else "clean"
         transaction.expect("EXISTS", key, reply=0, tag=stored.id)
         transaction.add("STORE_RUN", key, stored.id, queue, stored.at, _compress(_encode(stored.record)))
         if stored.fields:
@@ -301,6 +303,12 @@ class Runs:
     def _reconsider(self, transaction: Transaction, run_id: str) -> None:
         """If retention has set the run aside as kept, it looks again at its next sweep."""
         transaction.add("ZADD", self._database.key("retention", "held"), "XX", 0, run_id)
+
+
+def _lacks_agent_span(run: Trajectory) -> bool:
+    return any(
+        gap.kind == "sealed" or (gap.kind == "missing_spans" and "run_failed" in gap.disables) for gap in run.gaps
+    )
 
 
 def _pin(run_id: str, holder: str) -> str:

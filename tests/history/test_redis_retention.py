@@ -13,6 +13,7 @@ from monitor.store.feed import Feed
 from monitor.store.retention import Retention
 from monitor.store.runs import Runs
 from tests.support import traces
+from tests.support.long_runs import ERROR, USER, coding_run
 from tests.support.pipeline import Pipeline
 from tests.support.processes import RedisServer
 from tests.support.web import give_verdict, ids, keys_of, make_run, store
@@ -135,3 +136,19 @@ async def test_a_run_that_redis_evicted_leaves_the_feed(database):
     await database.redis.delete(Runs(database).prefix + run.id)
     assert await Retention(database, Settings()).sweep() == {}
     assert await kept(database) == set()
+
+
+async def test_a_run_still_takes_its_late_agent_span_when_flagged_runs_fill_redis(database, history):
+    await store(database, *(make_run(flags=["x"]) for _ in range(20)), ago=100)
+    at_the_cap = Settings(retention_mb=await Runs(database).stored_bytes() / MIB)
+    pipeline, (*steps, root) = Pipeline(database, idle=0), coding_run(2)
+    await pipeline.send(steps)
+    run, *_ = await pipeline.drain()
+    assert (run.user_id, run.flagged) == (None, False)
+    await history.catch_up()
+    assert await Retention(database, at_the_cap).sweep()
+
+    await pipeline.send([root])
+    await pipeline.drain()
+    run = await history.get(run.id)
+    assert (run.user_id, run.error, run.flagged) == (USER, ERROR, True)
