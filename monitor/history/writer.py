@@ -63,9 +63,11 @@ class Writer:
         converted = await upgrade.convert_batch(self._database)
         async with self._turn:
             seen, heads = await self.refresh(), await self._feed.heads()
-            if seen.position > heads.changes:  # Redis was emptied or rolled back. Reading it all again is harmless.
-                removed = min(seen.removed, heads.removals)
-                await self._write(seen, lambda _: None, position=0, removed=removed, purged=min(seen.purged, removed))
+            if seen.position > heads.changes:  # Redis was emptied or rolled back. Copying runs again is harmless.
+                # From any further back, the runs that Redis has dropped would count as missed.
+                position, removed = min(heads.dropped, heads.changes), min(seen.removed, heads.removals)
+                purged = min(seen.purged, removed)
+                await self._write(seen, lambda _: None, position=position, removed=removed, purged=purged)
                 return True
             if seen.removed < heads.removals:
                 await self._remove(seen)

@@ -138,6 +138,24 @@ async def test_history_outlives_a_redis_that_was_emptied(database, history):
     assert await listed(history) == ids(*before, *after)
 
 
+async def test_history_is_still_called_whole_after_redis_loses_its_last_writes(database, history):
+    dropped = await store(database, make_run())
+    await empty_redis(database, history)
+    kept = await store(database, make_run())
+    keys = {key: await database.redis.dump(key) async for key in database.redis.scan_iter(database.key("*"))}
+    lost = await store(database, make_run())
+    await history.catch_up()
+
+    await database.redis.delete(*[key async for key in database.redis.scan_iter(database.key("*"))])
+    for key, dump in keys.items():
+        await database.redis.restore(key, 0, dump)
+    while await history.writer.advance():
+        pass
+    after = await store(database, make_run())
+    assert await listed(history) == ids(*dropped, *kept, *lost, *after)
+    assert (await history.status()).whole_since is None
+
+
 async def test_a_damaged_run_is_counted_and_does_not_stop_the_others(database, history):
     meter, (damaged, whole) = Meter(), await store(database, make_run(), make_run())
     await database.redis.hset(Runs(database).prefix + damaged.id, "record", b"not a record")
