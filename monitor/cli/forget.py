@@ -56,8 +56,10 @@ async def _forget(database: Database, history: History, settings: Settings, kind
         click.echo(f"Removed stored runs: {stored}, waiting traces: {spooled}.")
     else:
         click.echo(
-            "No run has this id, so none was removed. If you expected some, check the id, and give the --namespace, "
-            "--redact-pattern and --conversation-attribute that `serve` has."
+            ("No run in Redis has this id." if history.is_throwaway else "No run has this id, so none was removed.")
+            + " If you expected some, check the id, and give the --namespace, --redact-pattern and "
+            "--conversation-attribute that `serve` has. If Redis has ever lost its data, first import a backup from "
+            "before then: older runs were redacted with its key."
         )
     if history.is_throwaway:
         click.echo(

@@ -229,10 +229,11 @@ class History:
 async def opened(settings: Settings, database: Database) -> AsyncIterator[History]:
     """History for a command, wholly caught up.
 
-    Where the SQLite files lie on other machines, this is one that is filled from Redis, and deleted afterwards.
+    If there is no file here, `serve` may keep history elsewhere. A new file would then be a copy that nothing clears,
+    so this one is filled from Redis and deleted afterwards.
     """
     with ExitStack() as stack:
-        if is_throwaway := bool(settings.redis_url and not settings.database_url and not existing_file(settings)):
+        if is_throwaway := not settings.database_url and not existing_file(settings):
             folder = stack.enter_context(tempfile.TemporaryDirectory(dir=scratch_folder()))
             settings = dataclasses.replace(settings, data_dir=Path(folder))
         history = History(settings, database)

@@ -90,8 +90,11 @@ async def test_problems_come_back_and_a_later_change_to_one_stays(web, database,
 async def test_a_backup_can_be_imported_into_a_new_data_folder(database, history, entered, tmp_path):
     (file := tmp_path / "backup.json").write_bytes(backup.encode(await backup.dump(database, history)))
     assert toolwatch("import", file, "--data-dir", tmp_path / "data").returncode == 0
-    again = backup.decode(toolwatch("export", "--data-dir", tmp_path / "data").stdout)
-    assert again.runs == backup.decode(file.read_text()).runs
+    exported = toolwatch("export", "--data-dir", tmp_path / "data")
+    assert backup.decode(exported.stdout).runs == backup.decode(file.read_text()).runs
+    assert "History was not found" in exported.stderr
+    # If `serve` uses PostgreSQL, neither retention nor `forget` would ever reach such a file.
+    assert not (tmp_path / "data" / "history.sqlite").exists()
 
 
 async def test_a_backup_can_be_imported_while_serve_uses_its_private_redis(database, history, entered, tmp_path, start):

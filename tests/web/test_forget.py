@@ -134,7 +134,8 @@ async def test_forget_claims_nothing_when_it_has_found_nothing(database, redis_s
     await pipeline.drain()
     command = ("forget", "--user", "acme/EMP-7", "--redis-url", redis_server.url, "--namespace", namespace)
     said = toolwatch(*command).stdout
-    assert ("No run has this id" in said, "--redact-pattern" in said, "no longer hold" in said) == (True, True, False)
+    assert said.startswith("No run in Redis has this id.")  # Replicas may have some, and will remove them.
+    assert ("--redact-pattern" in said, "no longer hold" in said) == (True, False)
     assert toolwatch(*command, "--redact-pattern", r"EMP-\d+").stdout.startswith("Removed stored runs: 1,")
 
 
