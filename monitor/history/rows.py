@@ -121,7 +121,7 @@ def _weights(run: Trajectory) -> dict[str | None, float]:
 def _faults(stored: Stored, run: Trajectory, weights: dict[str | None, float]) -> list[dict[str, Any]]:
     found = []
     for cause, problem in problems_of(run).items():
-        names = {name: _text(value) for name, value in (structs.asdict(cause) | {"version": run.version}).items()}
+        names = {name: storable(value) for name, value in (structs.asdict(cause) | {"version": run.version}).items()}
         review = run.decisions.get(cause.id)
         decided = {"decision": review and review.decision, "decided_at": review and review.at}
         share = {"problem": problem, "weight": weights.get(cause.rubric, 0.0) if cause.rubric else 1.0}
@@ -154,7 +154,7 @@ def _insert(connection: Connection, new: Sequence[Stored], derived: dict[int, tu
         record = pack(_encode(structs.replace(run, instructions=None, tools=None)))
         size += _RUN_BYTES[connection.dialect.name] + len(record) + len(fields or b"")
         body_rows.append({"at": stored.at, "record": record, "fields": fields})
-        names = {"id": run.id, "agent": _text(stored.agent), "version": _text(run.version)}
+        names = {"id": run.id, "agent": storable(stored.agent), "version": storable(run.version)}
         prompt = {"instructions": share(run.instructions), "tools": share(run.tools)}
         run_rows.append({"at": stored.at, "flagged": flagged, "bytes": size, **names, **prompt})
         total += size
@@ -177,7 +177,7 @@ def _update(
         fields = _packed(stored) or b""
         growth = len(fields) - len(_packed(known[stored.id]) or b"")
         row = {"key": stored.at, "later": fields, "is_flagged": derived[stored.at][0], "growth": growth}
-        rows.append(row | {"name": _text(stored.agent)})
+        rows.append(row | {"name": storable(stored.agent)})
     key = bindparam("key", type_=BigInteger)
     connection.execute(update(bodies).where(bodies.c.at == key).values(fields=bindparam("later")), rows)
     values = {
@@ -209,6 +209,6 @@ def _packed(stored: Stored) -> bytes | None:
     return msgspec.msgpack.encode(stored.fields) if stored.fields else None
 
 
-def _text(value: str | None) -> str | None:
+def storable(value: str | None) -> str | None:
     """PostgreSQL refuses a NUL in text."""
     return value and value.replace("\0", "\ufffd")

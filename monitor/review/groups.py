@@ -1,11 +1,12 @@
 """The review queue: the runs that wait for a decision, grouped by cause."""
 
-from collections.abc import Callable
+import asyncio
+from collections.abc import Callable, Sequence
 
 from sqlalchemy import ColumnElement, func, select
 
 from monitor.faults import Cause
-from monitor.history import WAITING, History, Selection, queries, rows, tables
+from monitor.history import WAITING, History, Selection, facet, queries, rows, tables
 from monitor.store.runs import Stored
 from monitor.trajectory import Record
 
@@ -42,6 +43,17 @@ class Groups:
         each_run = select(_fault.at).where(among, *self._waiting_in(selection)).distinct()
         counted = select(func.count()).select_from(each_run.subquery())
         return await self._history.query(lambda connection: connection.execute(counted).scalar_one())
+
+    async def count_by_agent(self, agents: Sequence[str]) -> list[int]:
+        """How many runs of each agent wait."""
+        if len(agents) == 1 or self._history.sql.engine.dialect.name == "sqlite":
+            selections = (Selection((facet("agent", agent), WAITING)) for agent in agents)
+            return await asyncio.gather(*map(self._history.count, selections))
+        # PostgreSQL reads a row for each match of its inverted index, so one pass over the faults is quicker.
+        each_run = select(_fault.at, _fault.agent).where(_fault.decision.is_(None)).distinct().subquery()
+        counted = select(each_run.c.agent, func.count()).group_by(each_run.c.agent)
+        counts = dict(await self._history.query(lambda connection: connection.execute(counted).all()))
+        return [counts.get(rows.storable(agent) or "", 0) for agent in agents]
 
     async def latest(self, groups: list[Group]) -> dict[int, Stored]:
         """The newest run of each group, by its `at`."""

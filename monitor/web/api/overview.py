@@ -7,7 +7,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from monitor.drift.episode import Episode, Readiness
-from monitor.history import WAITING, HistoryStatus, Selection, facet, spellings
+from monitor.history import HistoryStatus, Selection, facet, spellings
 from monitor.history.trends import Period, Trend
 from monitor.judge.estimates import OVERALL
 from monitor.judge.live.budget import Budget, BudgetState
@@ -97,7 +97,7 @@ async def get_overview(site: Site, query: OverviewQuery) -> Overview:
         period = "5m"  # Traffic has only just begun.
         counts = await site.history.trends_of(shown, period)
 
-    async def summarise(agent: str, trend: Trend) -> AgentSummary:
+    async def summarise(agent: str, trend: Trend, waiting: int) -> AgentSummary:
         total, own = sum(trend.buckets, Counter[str]()), Selection((facet("agent", agent),))
         baseline = baselines.get(short_name(agent))
         return AgentSummary(
@@ -105,7 +105,7 @@ async def get_overview(site: Site, query: OverviewQuery) -> Overview:
             last_seen=timestamp(seen[agent]),
             total=_tally(total),
             trend=[_tally(bucket) for bucket in trend.buckets],
-            waiting=await site.history.count(own.within(WAITING)),
+            waiting=waiting,
             pass_rates=_current([rate for rate in rates if rate.agent == agent], baseline),
             episodes=[episode for episode in episodes if episode.agent == short_name(agent)],
             baseline=baseline,
@@ -114,7 +114,7 @@ async def get_overview(site: Site, query: OverviewQuery) -> Overview:
 
     return Overview(
         period=period,
-        agents=await asyncio.gather(*map(summarise, shown, counts)),
+        agents=await asyncio.gather(*map(summarise, shown, counts, await site.groups.count_by_agent(shown))),
         more=len(names[query.offset + query.limit :]),
         judge_model=site.settings.judge_model,
         budget=await Budget(site.database, site.settings).state(),
