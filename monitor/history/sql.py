@@ -35,7 +35,12 @@ _SQLITE_PRAGMAS = (
     "temp_store = MEMORY",  # A container may have no other folder to write to.
 )
 _POSTGRES_DEFAULTS = {"connect_timeout": "3", "tcp_user_timeout": "10000", "application_name": "toolwatch"}
-_POSTGRES_SESSION = {"jit": "off", "work_mem": "32MB"}  # With less, the problems of a million runs are sorted on disk.
+_POSTGRES_SESSION = {
+    "jit": "off",
+    "work_mem": "32MB",  # With less, the problems of a million runs are sorted on disk.
+    "random_page_cost": "1.1",  # That of an SSD. At the default, a scan looks cheaper than the inverted index.
+    "max_parallel_workers_per_gather": "0",  # Each worker would repeat the search of that index.
+}
 
 _Result = TypeVar("_Result")
 _migrating = threading.Lock()  # Alembic keeps its context in a global.

@@ -153,7 +153,7 @@ def waiting(
 
 def count_waiting(connection: Connection, selection: Selection, wanted: Conditions) -> int:
     """Each run once, though it may have several problems."""
-    if not wanted and (selection.facets or selection.words):
+    if not wanted:
         return queries.count(connection, selection.within(WAITING))
     each_run = select(_fault.at).where(*_waits(connection, selection), *wanted).distinct()
     return connection.execute(select(func.count()).select_from(each_run.subquery())).scalar_one()

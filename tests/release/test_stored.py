@@ -68,7 +68,15 @@ def test_a_stored_namespace_opens_whole_and_its_waiting_work_is_done(data, redis
     assert_answers(web, data["api"])
     agreements = web.web.get("/api/v1/calibration").json()["agreements"]
     assert ("on-task", 1) in [(agreement["criterion"], agreement["labels"]) for agreement in agreements]
-    for path in ("/", "/queue", "/drift", *(f"/trajectories/{run['id']}" for run in web.trajectories())):
+    episodes = [f"/drift/{episode['id']}" for episode in data["api"]["episodes"]["episodes"]]
+    for path in (
+        "/",
+        "/queue",
+        "/drift",
+        "/compare",
+        *episodes,
+        *(f"/trajectories/{run['id']}" for run in web.trajectories()),
+    ):
         assert web.web.get(path, follow_redirects=True).status_code == 200, path
 
     assert toolwatch("requeue", *stores).returncode == 0
