@@ -24,7 +24,8 @@ end
 -- Returns false when full, else the indexes of the parcels of full traces, and of the links left out.
 local function add()
   local cap, added, linked, refused, left_out = tonumber(ARGV[4]), 0, 0, {}, {}
-  if tonumber(redis.call('GET', bytes) or 0) >= cap then return false end
+  local used = tonumber(redis.call('GET', bytes) or 0)
+  if used >= cap then return false end
   local room_for_links = tonumber(redis.call('GET', link_bytes) or 0) < cap / 4
   local link_ms = math.max(LINK_MS, 2 * settle)
   for index = 0, (#ARGV - 4) / 5 - 1 do
@@ -57,6 +58,8 @@ local function add()
         -- With a memory, these may be late or resent spans, which need not wait for a root.
         local rooted = has_root or state == ROOTED or (was_links and redis.call('EXISTS', KEYS[7 + 2 * index]) == 1)
         state = rooted and ROOTED or OPEN
+        -- Open runs could fill the spool while none is due. So once it is half full, a smaller one counts as long.
+        if not rooted and used > cap / 2 and raw >= CROWDED_RAW_BYTES then raw = math.max(raw, LONG_RAW_BYTES) end
         local at_latest = is_long(first, raw, size, spans) and now or first + LONG_MS
         local when = math.min(now + (rooted and settle or idle), at_latest)
         if not is_compacting then
@@ -99,8 +102,8 @@ local function beat()
   return holding[1] and math.min(holding[1][1], now) or now
 end
 
--- ARGV[4] is the batch's raw bytes; then trace ids. Returns the time, then each one's id, whether it is long, its
--- spool and its state.
+-- ARGV[4] is the batch's raw bytes; then trace ids. Returns the time, then each one's id, whether it is long, whether
+-- it is idle, the first piece of its spool, the spool's length, and its state.
 local function claim()
   local room, claimed, latest = tonumber(ARGV[4]), {now}, beat()
   for index = 0, #ARGV - 5 do
@@ -110,7 +113,7 @@ local function claim()
       if head == '' then -- Redis has evicted it.
         redis.call('ZREM', due, id)
       else
-        local claims, _, first, _, raw, size, spans = struct.unpack(HEAD, head)
+        local claims, _, first, last, raw, size, spans = struct.unpack(HEAD, head)
         -- A trace that may have crashed an evaluator goes alone, so that it takes no other down with it.
         local weight = claims >= SUSPECT_CLAIMS and math.huge or raw
         if weight > room and #claimed > 1 then break end
@@ -118,7 +121,11 @@ local function claim()
         redis.call('ZADD', due, now + math.min(LEASE_MS + raw / 1000, LONGEST_LEASE_MS), id)
         redis.call('SETRANGE', key, 0, string.char(math.min(claims + 1, 255)))
         local memory = redis.call('GET', KEYS[7 + 2 * index]) or ''
-        claimed[#claimed + 1] = {id, is_long(first, raw, size, spans) and 1 or 0, redis.call('GET', key), memory}
+        local long = is_long(first, raw, size, spans) and 1 or 0
+        -- A full trace is quiet because its spans are refused, not because its agent has stopped.
+        local is_idle = now - last >= idle and not is_full(raw, size, spans) and 1 or 0
+        local piece = redis.call('GETRANGE', key, 0, PIECE_BYTES - 1)
+        claimed[#claimed + 1] = {id, long, is_idle, piece, redis.call('STRLEN', key), memory}
       end
     end
   end

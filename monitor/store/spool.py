@@ -20,14 +20,17 @@ LOOP = "loop-"  # Begins the id of a spool that gathers a loop's traces, where o
 
 # A trace's open runs are cut short if, once compacted, they reach one of these.
 MOST_RAW_BYTES, MOST_BYTES, MOST_SPANS, MOST_SECONDS = 128 * MIB, 32 * MIB, 10_000, 6 * 3600
+PIECE_BYTES = 4 * MIB  # A spool is read in pieces, since each reply must arrive within the connection's timeout.
 
 _CONSTANTS = {
     "MOST_RAW_BYTES": MOST_RAW_BYTES,
     "MOST_BYTES": MOST_BYTES,
     "MOST_SPANS": MOST_SPANS,
+    "PIECE_BYTES": PIECE_BYTES,
     # A trace is compacted at the last two, and at these, which count from its last compaction.
     "LONG_RAW_BYTES": 64 * MIB,
     "LONG_MS": 3600_000,
+    "CROWDED_RAW_BYTES": 8 * MIB,  # In place of LONG_RAW_BYTES, while the spool is over half full.
     # Links wait this long, and up to this size, for an agent span to show up in their trace.
     "LINK_MS": 60_000,
     "MOST_LINK_BYTES": MIB,
@@ -149,11 +152,12 @@ class Spool:
                 state=state,
                 long=bool(long),
                 old=now_ms - _HEAD.unpack_from(spool)[2] >= _CONSTANTS["LONG_MS"],
-                idle=now_ms - _HEAD.unpack_from(spool)[3] >= self._idle_ms,
+                idle=bool(idle),
                 claims=spool[0],
                 head=spool[: _HEAD.size],
             )
-            for trace_id, long, spool, state in claimed
+            for trace_id, long, idle, piece, length, state in claimed
+            if (spool := piece if len(piece) == length else await self._read_rest(trace_id.decode(), piece, length))
         ]
         return claims, len(claims) < len(due) or len(due) == _BATCH_TRACES
 
@@ -247,6 +251,14 @@ class Spool:
     async def has_recent_links(self) -> bool:
         """Whether spans with no agent activity came within about the last minute."""
         return bool(await self._database.redis.exists(self._link_bytes))
+
+    async def _read_rest(self, trace_id: str, piece: bytes, length: int) -> bytes | None:
+        """The spool's first `length` bytes, or None if another evaluator has compacted or ended it meanwhile."""
+        redis, key, pieces = self._database.redis, self._spool_prefix + trace_id, [piece]
+        for start in range(len(piece), length, PIECE_BYTES):
+            pieces.append(await redis.getrange(key, start, min(start + PIECE_BYTES, length) - 1))
+        # Until then, a spool only grows, and keeps the time of its first parcel.
+        return b"".join(pieces) if await redis.getrange(key, 2, 9) == piece[2:10] else None
 
     def _memory_tally(self, minute: int) -> str:
         return self._database.key("memory-bytes", str(minute))

@@ -1,5 +1,7 @@
 """Traces that pass the spool's limits of size and age."""
 
+import random
+
 import pytest
 from msgspec.structs import replace
 
@@ -9,7 +11,8 @@ from monitor.otlp import compaction, decode, parcels
 from monitor.otlp.compaction import Compactor
 from monitor.rebuild import rebuild_all
 from monitor.roles.assessor import Assessor
-from monitor.store.spool import MOST_RAW_BYTES, MOST_SPANS
+from monitor.span import Parcel
+from monitor.store.spool import MOST_RAW_BYTES, MOST_SPANS, PIECE_BYTES
 from tests.support import traces
 from tests.support.long_runs import ERROR, USER, coding_run, in_requests
 from tests.support.pipeline import Pipeline, dropped, request_in
@@ -41,6 +44,15 @@ async def test_300_calls_that_repeat_182_mib_of_history_are_one_whole_run(pipeli
     assert {finding.check for finding in run.findings} == {"unknown_tool", "run_failed"}
     assert most_spooled < 33 * 2**20
     assert await pipeline.spooled_bytes() == 0
+
+
+async def test_open_runs_are_compacted_before_they_fill_the_spool(database):
+    """Else nothing would be due, and every sender would be refused until --idle cut these runs short."""
+    pipeline = Pipeline(database, spool_mb=4)
+    for request in in_requests(coding_run(170), most_bytes=2**20):
+        await pipeline.send(request)
+        await pipeline.drain()
+    assert [(len(run.calls), gaps(run)) for run in await pipeline.drain()] == [(170, [])]
 
 
 async def test_spans_that_come_during_compaction_are_kept_and_do_not_undo_it(pipeline, monkeypatch):
@@ -165,6 +177,34 @@ async def test_a_full_trace_whose_evaluator_died_takes_spans_again_within_a_minu
     await pipeline.drain()
     await pipeline.send([root])
     assert [(run.agent, len(run.calls)) for run in await pipeline.drain()] == [("coder", 1)]
+
+
+async def test_a_trace_that_was_refused_for_longer_than_idle_is_still_one_run(pipeline):
+    *_, root = coding_run(0)
+    [parcel] = parcels.pack(traces.request([poll(root)]), frozenset()).parcels
+    await pipeline.spool.add([replace(parcel, raw_bytes=2 * MOST_RAW_BYTES)])
+    await pipeline.pass_time(600)  # No evaluator is running.
+    assert await pipeline.drain() == []
+    await pipeline.send([poll(root), root])
+    assert [(run.agent, len(run.calls)) for run in await pipeline.drain()] == [("coder", 2)]
+
+
+@pytest.mark.parametrize("meanwhile", ["appended to", "ended"])
+async def test_a_large_spool_is_read_in_pieces_so_that_no_reply_times_out(pipeline, database, monkeypatch, meanwhile):
+    data = random.Random(1).randbytes(2 * PIECE_BYTES + 1000)
+    parcel = Parcel("ab" * 16, data, len(data), 1, 1, has_root=True)
+    await pipeline.spool.add([parcel])
+    getrange, sizes = database.redis.getrange, []
+
+    async def getrange_as_it_changes(key, *span):
+        sizes.append(len(reply := await getrange(key, *span)))
+        await (database.redis.delete(key) if meanwhile == "ended" else pipeline.spool.add([replace(parcel, data=b"+")]))
+        return reply
+
+    monkeypatch.setattr(database.redis, "getrange", getrange_as_it_changes)
+    claims, _ = await pipeline.spool.claim()
+    assert [claim.parcels == data for claim in claims] == ([] if meanwhile == "ended" else [True])
+    assert max(sizes) == PIECE_BYTES
 
 
 def test_compaction_changes_no_captured_run(shared, monkeypatch):
