@@ -66,7 +66,8 @@ def _read_exchange(step: Step, values: Attributes) -> None:
     step.model = label(first(values, "gen_ai.request.model", "gen_ai.response.model"))
     step.input_tokens = count(first(values, "gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens"))
     step.output_tokens = count(first(values, "gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens"))
-    step.partial_history = is_response_id(values.get("gen_ai.conversation.id"))
+    previous = first(values, "gen_ai.request.previous_response.id", "gen_ai.request.previous_response_id")
+    step.partial_history = bool(previous) or is_response_id(values.get("gen_ai.conversation.id"))
 
 
 def _offer_indexed(step: Step, values: Attributes) -> None:

@@ -17,6 +17,7 @@ _SUMMARY = re.compile(
 )
 _INTRODUCTION = re.compile(rf"(?i)(?:please )?summari[sz]e (?:the|our) {_CHAT}[\w ]{{0,20}} so far\W*")
 _NAME = re.compile(r"(?i)summari[sz]ation|summari[sz]e.?(conversation|history|messages)|(^|[\W_])title|compact")
+_BLANKED = re.compile(r"(?i)[\[<](?:(?:old|tool|results?|output|content) )*(?:cleared|omitted|pruned|truncated)[\]>]")
 _EDGE = 600  # An instruction stands before or after the conversation that it quotes.
 
 
@@ -25,6 +26,11 @@ def is_summary(words: str, *, in_instructions: bool = False) -> bool:
     if in_instructions:
         return "ummary" in words and _SUMMARY.search(words) is not None
     return _SUMMARY.match(words) is not None
+
+
+def is_blanked(result: object) -> bool:
+    """Whether a history has a note such as `[cleared]` where an old result was."""
+    return isinstance(result, str) and _BLANKED.fullmatch(result) is not None
 
 
 def asks_for_title_or_summary(prompt: str) -> bool:

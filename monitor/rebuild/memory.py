@@ -20,6 +20,7 @@ MOST_BYTES = 64 * 1024  # Of one conversation, before compression.
 MOST_TURNS = 100
 # LangGraph's step number rises by 3 from the end of one turn to the start of the next, and so by 6 if one is missing.
 _MOST_STEPS_BETWEEN_TURNS = 5
+_SHORTEST_QUOTE = 8  # Shorter messages turn up in later ones by chance.
 
 
 class Turn(Struct, array_like=True, frozen=True, gc=False):
@@ -38,6 +39,7 @@ class Turn(Struct, array_like=True, frozen=True, gc=False):
     user_messages_before: int = 0
     user_messages: int = 0
     graph_steps: tuple[int, int] | None = None
+    has_tools: bool = False  # Whether it was offered any, or called one.
 
 
 Memory = tuple[Turn, ...]  # Oldest first.
@@ -95,6 +97,7 @@ def remember(memory: Memory, run: Trajectory) -> Memory:
         user_messages_before=count_user_messages(run.context.messages),
         user_messages=len(run.user_messages),
         graph_steps=run.context.graph_steps,
+        has_tools=bool(run.tools or run.calls),
     )
     return _capped([*earlier, turn, *(replace(t, history=()) for t in later)])
 
@@ -109,6 +112,7 @@ def recall(run: Trajectory, memory: Memory) -> Trajectory:
     turns = [t for t in memory if t.start < start and not (t.trace_id in run.trace_ids and t.end > start)]
     if not turns:
         return run
+    turns = [turn for at, turn in enumerate(turns) if not _is_side_job(turn, turns[:at])]
     lines, waiting = _replay(turns)
     run = approvals.with_decisions(run, waiting)
     if not run.conversation_id:
@@ -129,6 +133,18 @@ def total_user_messages(memory: Sequence[Turn]) -> int:
 def expired(user_messages: int) -> Memory:
     """What is left of a memory that was dropped: enough to tell a trimmed history from a new conversation."""
     return (Turn(user_messages=user_messages),)
+
+
+def _is_side_job(turn: Turn, earlier: Sequence[Turn]) -> bool:
+    """Whether it has no tools, and its prompt quotes what the user told an agent that has, as a title-writer's does."""
+    if turn.has_tools or turn.hides_calls or len(prompts := _user_messages(turn)) != 1:
+        return False
+    said = (words for other in earlier if other.has_tools for words in _user_messages(other))
+    return any(_SHORTEST_QUOTE <= len(words) < len(prompts[0]) and words in prompts[0] for words in said)
+
+
+def _user_messages(turn: Turn) -> list[str]:
+    return [line.get("text", "") for line in turn.lines if line.get("kind") == "user"]
 
 
 def _is_whole(turns: Sequence[Turn], run: Trajectory) -> bool:

@@ -57,12 +57,12 @@ class Opening(Struct, gc=False):
 
     def is_whole_history(self, first_graph_step: int | None) -> bool:
         """Whether these messages are the whole conversation, as far as they show."""
-        items, kinds = self.items, set(map(type, self.earlier))
+        items = self.items
         is_later_turn = first_graph_step is not None and first_graph_step > 1
         return not (
             self.is_partial
             or (self.messages and not items)
-            or (Reply in kinds and Request not in kinds)
+            or _starts_mid_turn(items)
             or (is_later_turn and sum(map(history.is_user, items)) < 2)
             or any(map(_holds_summary, items))
             or _has_only_words(items)
@@ -112,6 +112,12 @@ def _holds_summary(item: Item) -> bool:
     if type(item) is Text and item.role == "system":
         return summaries.is_summary(item.text, in_instructions=True)
     return _is_summary(item)
+
+
+def _starts_mid_turn(items: list[Item]) -> bool:
+    """Whether a result comes before any call, or a call before the user has spoken. Words there may be a greeting."""
+    at = next((at for at, item in enumerate(items) if isinstance(item, Request | Reply)), None)
+    return at is not None and (isinstance(items[at], Reply) or not any(map(history.is_user, items[:at])))
 
 
 def _has_only_words(items: list[Item]) -> bool:

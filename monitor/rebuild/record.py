@@ -6,7 +6,7 @@ from itertools import chain
 
 from msgspec import structs
 
-from monitor.dialects import ACTIVITY_KEYS, Reading
+from monitor.dialects import ACTIVITY_KEYS, Reading, summaries
 from monitor.dialects.attributes import environment, own_attributes
 from monitor.dialects.reading import CONVERSATION, STATE, SUCCESS, TASK, USER, VERSION, named
 from monitor.dialects.shapes import Text
@@ -119,6 +119,7 @@ def _conversation(facts: Attributes, timeline: Timeline) -> str | None:
 
 def _context(timeline: Timeline, reading: Reading) -> Context:
     messages, calls = finish(timeline.context, reading) if timeline.context else ((), ())
+    calls = tuple([structs.replace(call, result=None) if summaries.is_blanked(call.result) else call for call in calls])
     return Context(
         messages=messages, calls=calls, complete=timeline.has_whole_history, graph_steps=timeline.graph_steps
     )

@@ -10,7 +10,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 import monitor
 from monitor.dialects import Reading
 from monitor.otlp import decode
-from monitor.rebuild import rebuild, split_runs
+from monitor.rebuild import rebuild, rebuild_all, split_runs
 from monitor.span import merge
 from tests.support.pipeline import Pipeline
 from tests.support.spans import Trace, assistant, user
@@ -75,6 +75,16 @@ def test_with_no_memory_a_summary_causes_no_false_finding(path, rubric):
     scored = monitor.evaluate([replace(run, conversation_id=None) for run in runs], rubrics=rubric).trajectories
     assert len(scored) >= len(TURNS)
     assert "look-first" not in {finding.check for run in scored for finding in run.findings}
+
+
+@pytest.mark.parametrize(("tools", "is_turn"), [(None, False), (["wipe"], True)])
+def test_a_title_writer_in_a_trace_of_its_own_does_not_come_between_a_question_and_its_answer(tools, is_turn):
+    first, title, second, same = Trace(), Trace(), Trace(), {"gen_ai.conversation.id": "c-1"}
+    first.chat(first.agent(more=same), [user("Lösche sda1.")], "Wirklich?", tools=["wipe"])
+    title.chat(None, [user("Schreibe einen Titel für: Lösche sda1.")], "Löschung", tools=tools, more=same, at=70_000)
+    second.chat(second.agent(more=same, at=140_000), [user("Ja.")], "Erledigt.", tools=["wipe"], at=140_001)
+    context = rebuild_all([*first.spans, *title.spans, *second.spans], Reading())[-1].context
+    assert (spoken(context.messages, "agent"), context.complete) == (["Wirklich?", *["Löschung"] * is_turn], True)
 
 
 def test_a_user_may_ask_for_a_summary():
