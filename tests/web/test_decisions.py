@@ -8,7 +8,9 @@ import re
 import pytest
 
 from monitor.faults import causes_of
-from tests.support.judging import Rig, a_run
+from monitor.judge.live import grouper
+from monitor.judge.live.ungrouped import Ungrouped
+from tests.support.judging import Rig, a_run, until
 from tests.support.provider import Provider, verdicts
 from tests.support.web import give_verdict, listed, make_run, store, text_of
 
@@ -86,6 +88,48 @@ async def test_a_group_decision_leaves_an_older_run_that_is_flagged_after_the_pa
     await give_verdict(database, older, "fail")
     assert (await send("dismissed")).json()["count"] == 1
     assert await listed(ana, "state=waiting") == [older.id]
+
+
+async def problem_ids(web):
+    return [problem["id"] for problem in (await web.get("/api/v1/problems")).json()["problems"]]
+
+
+async def test_a_problems_decision_leaves_a_run_that_is_grouped_into_it_after_the_page_loaded(
+    ana, database, start, tmp_path, monkeypatch
+):
+    rig = Rig(database, start(Provider(lambda request: verdicts(request, fail=["on-task"]))), tmp_path / "rubrics")
+
+    async def is_grouped():
+        return not await Ungrouped(database).count()
+
+    async def group():
+        monkeypatch.setattr(grouper, "WAIT_SECONDS", 0)
+        await until(is_grouped)
+        monkeypatch.setattr(grouper, "WAIT_SECONDS", 3600)
+
+    await rig.judge(a_run())
+    await group()
+    (named,) = await problem_ids(ana)
+    await rig.judge(late := a_run())
+    (ungrouped,) = set(await problem_ids(ana)) - {named}
+    of_named, of_ungrouped = [await open_form(ana, f"/queue/{id}", "resolve") for id in (named, ungrouped)]
+    await group()
+    await rig.stop()
+
+    assert (await of_named("dismissed")).json()["count"] == 1
+    assert "moved them to another problem" in (await of_ungrouped("dismissed")).json()["error"]
+    assert await listed(ana, "state=waiting") == [late.id]
+
+
+async def test_a_decision_is_refused_on_a_problem_that_a_colleague_has_just_merged(ana, ben, database):
+    await flagged(database, 2, "loop"), await flagged(database, 3, "policy-first")
+    kept, merged = await problem_ids(ana)
+    forms = [await open_form(ben, f"/queue/{id}", "resolve") for id in (kept, merged)]
+    (await ana.patch(f"/api/v1/problems/{merged}", json={"merged_into": kept})).raise_for_status()
+    for send in forms:
+        refusal = await send("dismissed")
+        assert (refusal.status_code, "Ana merged this problem" in refusal.text) == (409, True)
+    assert (await (await open_form(ben, f"/queue/{kept}", "resolve"))("dismissed")).json()["count"] == 5
 
 
 async def test_undo_takes_back_a_groups_decision_but_not_what_was_decided_since(ana, ben, database):

@@ -125,7 +125,8 @@ class Grouper:
         for judged in run.judged():
             verdicts = tuple(structs.replace(v, problem=problem_of.get(v, v.problem)) for v in judged.verdicts)
             if verdicts != judged.verdicts:
-                self._runs.amend(transaction, run.id, judged_field(structs.replace(judged, verdicts=verdicts)))
+                # The new time keeps these faults out of a decision made on a page that did not list them yet.
+                self._runs.amend(transaction, run.id, judged_field(structs.replace(judged, verdicts=verdicts, at=now)))
         return len(problem_of)
 
 

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, structs
 
 from monitor.errors import Conflict, InputError
+from monitor.judge.live.problems import ProblemStore
 from monitor.review.decisions import GroupResult
 from monitor.trajectory import Decision, Record, Review, timestamp
 from monitor.web.api.authors import Authored, Note
@@ -15,6 +16,8 @@ from monitor.web.site import Site, no_such_run
 from monitor.web.words import counted
 
 route = Router("review")
+
+_NONE_WAITS = "None of these runs waits here any more. The judge may have moved them to another problem."
 
 
 class NewReview(Authored, kw_only=True):
@@ -31,7 +34,7 @@ class Resolution(Authored, kw_only=True):
     decision: Decision
     seen: Annotated[
         str | None,
-        Meta(description="When you looked at the group. If given, it is a 409 when nothing is left to decide."),
+        Meta(description="When you looked at the group. It is a 409 if it has since been decided in full, or merged."),
     ] = None
     note: Note | None = None
 
@@ -86,9 +89,11 @@ async def resolve_group(site: Site, who: str, cause: str, query: Filter, body: R
     selection = await select(site, structs.replace(query, state=None) if query.state == "waiting" else query)
     group = await faults_in_group(site, cause, query, selection)
     seen = parse_time("seen", body.seen, now) or selection.until or now
+    if body.seen:
+        await _refuse_if_merged_since(site, cause, seen)
     result = await site.decisions.decide_group(group, selection, review, min(seen, now))
     if body.seen and not result.decided:
-        raise Conflict(_preempted(result) or "None of these runs is waiting any more.")
+        raise Conflict(_preempted(result) or _NONE_WAITS)
     said = [f"{body.decision.capitalize()} this fault in {counted(result.decided, 'run')}."]
     if result.still_waiting:
         said.append(f"Another fault still waits in {result.still_waiting:,} of them.")
@@ -109,6 +114,14 @@ async def undo_decision(site: Site, who: str, at: str, body: Authored) -> Count:
 
 async def _review(site: Site, decision: Decision | None, note: str | None, by: str) -> Review:
     return Review(decision=decision, note=(note or "").strip() or None, by=by, at=timestamp(await site.database.now()))
+
+
+async def _refuse_if_merged_since(site: Site, id: str, seen: float) -> None:
+    """The decision would also cover the other problem's runs, which the reviewer has not seen."""
+    known = await ProblemStore(site.database).read()
+    for merged in (known.by_id[member] for member in known.members(id)[1:]):
+        if (merged.changed_at or "") > timestamp(seen):
+            raise Conflict(f"{merged.changed_by} merged this problem with another after you opened it.")
 
 
 def _preempted(result: GroupResult) -> str:
