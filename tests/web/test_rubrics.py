@@ -108,6 +108,14 @@ async def test_the_page_shows_how_each_rule_is_doing(web, database):
     assert rubric(await drafted(web, "rubric=refunds")).rules == rubric(POLICY_FIRST).rules
 
 
+@pytest.mark.parametrize(("versions", "runs"), [("2.*", 2), ("3.*", 0), ("*", 4)])
+async def test_a_rubric_for_some_versions_counts_only_their_runs(connect, database, rubric_file, versions, runs):
+    rubric_file.write_text(f"applies_to: {{version: '{versions}'}}\n{POLICY_FIRST}")
+    await store(database, *(careless(version=v, flags=["policy-first"]) for v in (None, "1.0", "2.0", "2.1")))
+    (usage,) = (await connect().get("/api/v1/rubrics")).json()["rubrics"]
+    assert (usage["runs"], usage["rules"][0]["fired"]) == (runs, runs)
+
+
 @on_sqlite_only
 async def test_an_agent_with_no_rules_is_offered_a_draft(connect, database, rubric_file):
     rubric_file.write_text(f"applies_to: {{agent: billing}}\n{POLICY_FIRST}")

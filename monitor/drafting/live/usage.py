@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from sqlalchemy import Connection, func, select
 
 from monitor.history import Selection, facet, queries, trends
-from monitor.history.tables import faults
+from monitor.history.tables import faults, runs
 from monitor.rubric import Criterion, Rubric
 from monitor.rubric.records import RuleSeverity, fits
 from monitor.trajectory import Record
@@ -49,10 +49,13 @@ def _of_rubric(connection: Connection, rubric: Rubric, known: Sequence[str], sin
     patterns = rubric.applies_to.agent
     agents = [agent for agent in known if not patterns or fits(patterns, agent)]
     selection = Selection((tuple(facet("agent", agent) for agent in agents),) if patterns else (), since=since)
-    decided = _decisions(connection, [rule.name for rule in rubric.rules], agents, since)
+    versions = _versions(connection, rubric.applies_to.version, since) if rubric.applies_to.version else None
+    if versions:
+        selection = selection.within(tuple(facet("version", version or "unknown") for version in versions))
+    decided = _decisions(connection, [rule.name for rule in rubric.rules], agents, versions, since)
 
     def count(*facets: str) -> int:
-        return queries.count(connection, selection.within(*facets)) if agents else 0
+        return queries.count(connection, selection.within(*facets)) if agents and versions != [] else 0
 
     rules = [
         RuleUsage(
@@ -68,8 +71,14 @@ def _of_rubric(connection: Connection, rubric: Rubric, known: Sequence[str], sin
     return RubricUsage(name=rubric.name, agents=agents, runs=count(), rules=rules, criteria=rubric.criteria)
 
 
+def _versions(connection: Connection, patterns: tuple[str, ...], since: float) -> list[str]:
+    """The stored versions that fit. The empty one stands for runs that name none."""
+    stored = select(func.coalesce(runs.c.version, "")).where(runs.c.at >= round(since * 1e6)).distinct()
+    return [version for version in connection.scalars(stored) if fits(patterns, version)]
+
+
 def _decisions(
-    connection: Connection, rules: Sequence[str], agents: Sequence[str], since: float
+    connection: Connection, rules: Sequence[str], agents: Sequence[str], versions: Sequence[str] | None, since: float
 ) -> Counter[tuple[str, str]]:
     """Runs, by rule and decision."""
     query = (
@@ -78,4 +87,6 @@ def _decisions(
         .where(faults.c.agent.in_([agent.replace("\0", "\ufffd") for agent in agents]))
         .group_by(faults.c.check, faults.c.decision)
     )
-    return Counter({(rule, decision): runs for rule, decision, runs in connection.execute(query)} if rules else {})
+    if versions is not None:
+        query = query.where(func.coalesce(faults.c.version, "").in_(versions))
+    return Counter({(rule, decision): count for rule, decision, count in connection.execute(query)} if rules else {})
