@@ -70,6 +70,13 @@ def test_a_call_that_the_messages_already_ask_for_counts_once(rules):
     assert answers == [True, False, True]
 
 
+def test_a_refusal_that_is_marked_as_an_error_leaves_room_for_the_retry(rules):
+    once = rules("{name: once, call: issue_refund, at_most: 1}")
+    refusal = {"role": "tool", "tool_call_id": "a", "content": "Look up the policy first."}
+    histories = [[asking(refund(id="a")), refusal | mark] for mark in ({"is_error": True}, {})]
+    assert [monitor.check_call(messages, refund(), rubrics=once).allowed for messages in histories] == [True, False]
+
+
 def test_a_look_up_in_the_same_step_has_not_been_read():
     both = asking({**POLICY, "id": "a"}, refund(id="b"))
     result = monitor.check_call({"agent": "support", "messages": [both]}, refund(id="b"), rubrics=REFUNDS)
