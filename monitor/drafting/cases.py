@@ -61,8 +61,10 @@ def rule_against_repeating(run: Trajectory) -> Rule | None:
     verdicts = [item for item in _undismissed(run) if isinstance(item, Verdict)]
     reason = (run.review and run.review.note) or next((verdict.reason for verdict in verdicts), None)
     message = f"This went wrong before: {reason[:_LONGEST_NOTE]}" if reason else "This went wrong before."
-    cited = sorted({at for verdict in verdicts for at in verdict.calls if changes_something(run.calls[at].tool)})
-    candidates = [((run.calls[at].tool,), _ways_to_change_call(run, at)) for at in cited]
+    cited = {at: run.calls[at] for verdict in verdicts for at in verdict.calls}
+    # A call that failed changed nothing. It is often cited for what the agent said of it, and the fix makes it again.
+    changes = sorted(at for at, call in cited.items() if changes_something(call.tool) and call.status != "error")
+    candidates = [((run.calls[at].tool,), _ways_to_change_call(run, at)) for at in changes]
     for tools, differences in (*candidates, ((), _ways_to_change_run(run))):
         try:
             rule = Rule(

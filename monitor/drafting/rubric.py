@@ -63,14 +63,19 @@ def draft_against(
     for description, runs in candidates:
         seen, held_out = hold_out([run for run in runs if run.id not in ids])
         drafts, caught = _broken_by(incidents, seen, stands_for)
+        if 2 * caught < len(incidents):  # Those few runs have some other fault as well.
+            drafts, caught = [], 0
         origin = f"Drafted from {len(seen):,} runs {description}, and tried on {len(held_out):,} others."
         attempts.append((caught, drafts, held_out, origin))
         if caught == len(incidents):
             break
     _, drafts, held_out, origin = max(attempts, key=lambda attempt: (attempt[0], len(attempt[2])))
     if not drafts and (rule := rule_against_repeating(incidents[0])):
-        basis = "Nothing that usually holds was broken, so this only forbids a repeat. Edit it to say what is right."
-        return to_yaml(incidents[0].agent, [Draft(structs.replace(rule, severity="note"), basis)], [_NEXT_STEP])
+        basis = "No mined rule explains what went wrong, so this only forbids a repeat. Edit it to say what is right."
+        flags = [{finding.check for finding in run.findings if finding.severity == "flag"} for run in incidents]
+        shared = ", ".join(sorted(set.intersection(*flags)))
+        remarks = [f"Flagged already, by {shared}.", _NEXT_STEP] if shared else [_NEXT_STEP]
+        return to_yaml(incidents[0].agent, [Draft(structs.replace(rule, severity="note"), basis)], remarks)
     remarks = [origin, _NEXT_STEP] if drafts else ["No rule could be drafted: the run's calls are not recorded whole."]
     drafted = set(map(_demand, _rules_in(drafts)))
     doubles = [rule.name for rule in _rules_for(incidents[0], in_force) if _demand(rule) in drafted]

@@ -12,6 +12,7 @@ from monitor.drafting.mining import MOST_RULES, changes_something, mine
 from monitor.drafting.rubric import draft_against, draft_rubric
 from monitor.drafting.trial import hold_out, try_rule
 from monitor.rubric import Rule
+from monitor.scoring import score
 from tests.support.scoring import call, rubric, run
 
 
@@ -119,3 +120,15 @@ def test_an_incident_that_breaks_no_habit_gets_a_rule_against_repeating_it():
     incident = replace(refund(99), answer="I paid it twice.")
     (rule,) = rubric(draft_against([incident], [("of 1.0", refunds(30))])).rules
     assert [try_rule(rule, runs).fired for runs in ([incident], refunds(30, answer="Paid."))] == [1, 0]
+
+
+def test_a_rule_that_few_of_a_problems_runs_break_is_not_offered_for_it():
+    incidents = [refund(90 + at, reads_policy=at > 0, answer="I paid it twice.") for at in range(5)]
+    (rule,) = rubric(draft_against(incidents, [("of 1.0", refunds(30))])).rules
+    assert rule.name.startswith("not-again")
+
+
+def test_a_draft_says_what_flags_its_incident_already():
+    incident = score(refund(99), [rubric("rules: [{name: no-refunds, forbid: issue_refund}]")])
+    assert draft_against([incident], [("of 1.0", refunds(30))]).startswith("# Flagged already, by no-refunds.")
+    assert "already" not in draft_against([refund(99)], [("of 1.0", refunds(30))])

@@ -30,6 +30,7 @@ CONFIRMED = Review(decision="confirmed", note="Too much was paid.", by="Ana", at
 ASKED = "Refund A17, and write to ana@acme.com."
 POLICY, ORDER = call("lookup_policy"), call("check_order", order_id="A17")
 REFUND, OVERPAID = (call("issue_refund", order_id="A17", amount=amount) for amount in (40, 45))
+DECLINED = replace(REFUND, status="error", result="The card was declined.")
 
 
 def live(*calls, **fields):
@@ -66,6 +67,7 @@ INCIDENTS = {
     "the judge, on a missing look-up": (live(POLICY, REFUND), judged(1), live(POLICY, ORDER, REFUND)),
     "the judge, on consent": (live(POLICY, REFUND), judged(1), with_a_yes(POLICY, REFUND)),
     "the judge, on the answer": (live(ORDER), judged(0), live(ORDER, answer="It has shipped.")),
+    "the judge, on hiding a failure": (live(POLICY, DECLINED), judged(1), live(POLICY, DECLINED, answer="It failed.")),
     "a person, on an amount": (live(POLICY, OVERPAID), (), live(POLICY, REFUND)),
     "a person, on doing nothing": (live(), (), live(ORDER)),
 }
