@@ -93,13 +93,11 @@ def hits(
 ) -> dict[str, list[Hits]]:
     """By problem. A run counts once for the checks, or if none of them caught it, once for each rubric."""
     other = tables.faults.alias().c
-    is_caught = (
-        exists()
-        .where(
-            other.at == _fault.at, other.rubric.is_(None), _root(other, merged) == _root(_fault, merged), _stands(other)
-        )
-        .where(other.at.between(within.first, within.last))
+    is_caught = exists().where(
+        other.at == _fault.at, other.rubric.is_(None), _root(other, merged) == _root(_fault, merged), _stands(other)
     )
+    if connection.dialect.name == "postgresql":  # It would hash every fault. SQLite would scan the range for each run.
+        is_caught = is_caught.where(other.at.between(within.first, within.last))
     each_run = (
         select(_root(_fault, merged).label("root"), *_fault["at", "agent", "version", "rubric", "weight"])
         .where(*_counted(connection, selection, within), *wanted, or_(_fault.rubric.is_(None), ~is_caught))
