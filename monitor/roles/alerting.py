@@ -7,9 +7,12 @@ is scraped. So a violation is committed to Redis with its run, and every evaluat
 from collections.abc import Iterator, Sequence
 
 import msgspec
+from prometheus_client import REGISTRY
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
 
 from monitor.drift.episode import is_production
-from monitor.drift.live import metrics as drift_metrics
+from monitor.drift.live.metrics import MIRROR
 from monitor.metrics.labels import LABELS, OF_RUN, environment_label, label
 from monitor.metrics.snapshot import Snapshot, family
 from monitor.rubric import Rubric
@@ -24,7 +27,22 @@ MOST_PAGES = 200
 _OF_PAGE = [*OF_RUN, "rule", "owner", "severity"]
 
 
-_GAUGES = Snapshot()
+class _Owners(Collector):
+    """Made at each scrape. An episode that was scraped before its owner would alert twice, first with no owner."""
+
+    rubrics: Sequence[Rubric] = ()
+    running: Sequence[str] = ()
+
+    def collect(self) -> list[GaugeMetricFamily]:
+        # Drift's baselines name the agents that have gone silent, whose alerts need an owner too.
+        watched = [episode.agent for episode in MIRROR.episodes] + [baseline.agent for baseline in MIRROR.baselines]
+        owners = {agent: _owner(agent, self.rubrics) for agent in (*self.running, *map(label, watched))}
+        series = (((agent, owner), 1) for agent, owner in owners.items() if owner)
+        return [family("owner_info", "1 for each agent whose rubric names an owner.", ["agent", "owner"], series)]
+
+
+_PAGES, OWNERS = Snapshot(), _Owners()
+REGISTRY.register(OWNERS)
 
 
 class Alerting:
@@ -40,21 +58,14 @@ class Alerting:
             transaction.add("EXPIRE", self._key, PAGE_SECONDS)
 
     async def show(self, rubrics: Sequence[Rubric]) -> None:
-        # Drift's baselines name the agents that have gone silent, whose alerts need an owner too.
-        agents = {*LABELS.agents, *(label(baseline.agent) for baseline in drift_metrics.MIRROR.baselines)}
-        owners = [(agent, owner) for agent in agents if (owner := _owner(agent, rubrics))]
+        OWNERS.rubrics, OWNERS.running = rubrics, LABELS.agents
         recent = await self._database.redis.zrangebyscore(self._key, await self._database.now() - PAGE_SECONDS, "+inf")
-        show_gauges([msgspec.json.decode(page, type=list[str]) for page in recent], owners)
+        show_pages([msgspec.json.decode(page, type=list[str]) for page in recent])
 
 
-def show_gauges(pages: Sequence[Sequence[str]], owners: Sequence[Sequence[str]]) -> None:
-    _GAUGES.families = [
-        family(name, about, labels, ((values, 1) for values in series))
-        for name, about, labels, series in (
-            ("rule_page", "1 for half an hour after a rule whose severity is page was broken.", _OF_PAGE, pages),
-            ("owner_info", "1 for each agent whose rubric names an owner.", ["agent", "owner"], owners),
-        )
-    ]
+def show_pages(pages: Sequence[Sequence[str]]) -> None:
+    about = "1 for half an hour after a rule whose severity is page was broken."
+    _PAGES.families = [family("rule_page", about, _OF_PAGE, ((page, 1) for page in pages))]
 
 
 def _pages(run: Trajectory, rubrics: Sequence[Rubric]) -> Iterator[tuple[str, ...]]:

@@ -106,7 +106,7 @@ def test_panels_name_only_metrics_and_labels_that_exist(series):
 def test_the_judge_is_missed_whatever_the_reason_that_runs_were_drawn_for():
     [alert] = (alert for alert in ALERTS if alert["name"] == "ToolwatchJudgeDown")
     named = set(re.search(r'decision=~"(.*)"', alert["expr"])[1].split("|"))
-    assert named == CHOSEN.keys() - {"conversation_open", "requested", "requeued"} | {"shed"}
+    assert named == CHOSEN.keys() - {"conversation_open", "requested", "requeued", "feedback"} | {"shed"}
 
 
 def test_the_runbook_says_what_to_do_about_every_refusal_drop_and_failed_call():

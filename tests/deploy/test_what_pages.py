@@ -5,11 +5,15 @@ from types import SimpleNamespace
 
 import pytest
 import yaml
+from prometheus_client import REGISTRY
 
+from monitor.drift.live.metrics import MIRROR
 from monitor.drift.live.store import DriftStore
+from monitor.roles import alerting
+from monitor.rubric import Rubric
 from monitor.store.database import Database
 from tests.support import traces
-from tests.support.drift import observed
+from tests.support.drift import Watch, observed
 from tests.support.kubernetes import CHART
 from tests.support.processes import RedisServer, Serve, eventually
 from tests.support.prometheus import Alertmanager, Prometheus, Webhook
@@ -82,6 +86,13 @@ async def test_values_page_latency_and_tokens_warn_and_requests_and_staging_stay
     assert "kube-system" not in stack.toolwatch.web.get("/metrics").text
     assert "gets other requests" in stack.toolwatch.web.get("/drift").text
     await database.close()
+
+
+async def test_no_scrape_shows_an_episode_without_its_owner(database, monkeypatch):
+    monkeypatch.setattr(alerting.OWNERS, "rubrics", ())
+    await alerting.Alerting(database).show([Rubric(name="storage", owner="storage-team")])
+    monkeypatch.setattr(MIRROR, "episodes", Watch().send(100, policy=0).episodes)
+    assert REGISTRY.get_sample_value("toolwatch_owner_info", {"agent": "support", "owner": "storage-team"}) == 1
 
 
 def test_the_first_call_that_breaks_a_paging_rule_pages_its_owner_even_through_a_crash(stack):

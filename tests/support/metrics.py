@@ -25,7 +25,7 @@ def metric_families():
             importlib.import_module(f"{package.__name__}.{module.name}")
     # These gauges exist once they have been shown, even with nothing in them.
     reopened.show(())
-    alerting.show_gauges((), ())
+    alerting.show_pages(())
     judge.show_judges((), "", scripted=False)
     judge.show_calibration(Report(agreements=(), pass_rates=(), reviewers=()))
     return {
