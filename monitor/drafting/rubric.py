@@ -63,8 +63,6 @@ def draft_against(
     for description, runs in candidates:
         seen, held_out = hold_out([run for run in runs if run.id not in ids])
         drafts, caught = _broken_by(incidents, seen, stands_for)
-        if 2 * caught < len(incidents):  # Those few runs have some other fault as well.
-            drafts, caught = [], 0
         origin = f"Drafted from {len(seen):,} runs {description}, and tried on {len(held_out):,} others."
         attempts.append((caught, drafts, held_out, origin))
         if caught == len(incidents):
@@ -104,11 +102,14 @@ def _broken_by(
     trial = Trial(_rules_in(candidates), stands_for)
     fired_on: defaultdict[str, set[str]] = defaultdict(set)
     on_a_change: set[str] = set()
+    faulty_tools: set[str] = set()
     for run in incidents:
         for finding in trial.add(run):
             fired_on[finding.check].add(run.id)
-            if finding.call is not None and changes_something(run.calls[finding.call].tool):
-                on_a_change.add(finding.check)
+            if finding.call is not None:
+                faulty_tools.add(tool := run.calls[finding.call].tool)
+                if changes_something(tool):
+                    on_a_change.add(finding.check)
 
     by_name, drafts, caught = {draft.item.name: draft for draft in candidates}, [], set[str]()
     for name in sorted(fired_on, key=lambda name: (name not in on_a_change, -len(fired_on[name]))):
@@ -118,7 +119,9 @@ def _broken_by(
                 f" It catches {len(fired_on[name])} of the {len(incidents)} that went wrong." if incidents[1:] else ""
             )
             drafts.append(structs.replace(by_name[name], basis=by_name[name].basis + share))
-    return drafts, len(caught)
+    # If most incidents call these tools and keep the rules, the few that break them have some other fault as well.
+    calling = sum(any(call.tool in faulty_tools for call in run.calls) for run in incidents)
+    return (drafts, len(caught)) if 2 * len(caught) >= calling else ([], 0)
 
 
 def _rules_for(run: Trajectory, rubrics: Sequence[Rubric]) -> list[Rule]:

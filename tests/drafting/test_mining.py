@@ -128,6 +128,12 @@ def test_a_rule_that_few_of_a_problems_runs_break_is_not_offered_for_it():
     assert rule.name.startswith("not-again")
 
 
+def test_examples_that_never_call_a_rules_tool_do_not_count_against_it():
+    incidents = [*(run(id=f"chat-{at}") for at in range(3)), *(refund(90 + at, reads_policy=False) for at in range(2))]
+    (rule,) = rubric(draft_against(incidents, [("of 1.0", refunds(30))])).rules
+    assert rule.name == "lookup-policy-before-issue-refund"
+
+
 def test_a_draft_says_what_flags_its_incident_already():
     incident = score(refund(99), [rubric("rules: [{name: no-refunds, forbid: issue_refund}]")])
     assert draft_against([incident], [("of 1.0", refunds(30))]).startswith("# Flagged already, by no-refunds.")
