@@ -22,7 +22,7 @@ from msgspec import structs
 import monitor
 from monitor import scoring
 from monitor.judge import offline
-from monitor.judge.estimates import Pair, Tally, agreement, judged_rate
+from monitor.judge.estimates import Pair, WeightSums, agreement, judged_rate
 from monitor.judge.reply import InvalidReply, find_object, object_schema, read_reply, reply_schema
 from monitor.redact import Redactor
 from monitor.rubric import load_rubrics
@@ -134,7 +134,7 @@ def failures(run):
 
 def share(hits, total):
     """With Wilson's 95% interval."""
-    interval = judged_rate(Tally(hits, hits, hits), Tally(*[total - hits] * 3))
+    interval = judged_rate(WeightSums(hits, hits, hits), WeightSums(*[total - hits] * 3))
     return f"{interval.rate:.0%} ({interval.low:.0%} to {interval.high:.0%})"
 
 

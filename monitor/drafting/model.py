@@ -8,7 +8,7 @@ from monitor.drafting.draft import Draft
 from monitor.drafting.prompt import REPLY_SCHEMA, SAMPLES, SYSTEM, AgentDescription
 from monitor.drafting.translation import ModelDrafts, Refused, read_reply, translate
 from monitor.errors import InputError
-from monitor.judge.client import ModelClient, Question
+from monitor.judge.client import ModelClient, ModelQuestion
 from monitor.judge.errors import CallError
 from monitor.judge.model import Model, on_model_thread
 from monitor.judge.prompt import CountTokens, Prompt
@@ -35,7 +35,7 @@ def write_drafts(
     client = ModelClient(Model(settings))
 
     def ask(complaint: str) -> ModelDrafts:
-        question = Question(write=partial(_prompt, agent, complaint), read=read_reply, reply_tokens=_REPLY_TOKENS)
+        question = ModelQuestion(write=partial(_prompt, agent, complaint), read=read_reply, reply_tokens=_REPLY_TOKENS)
         try:
             reply, _ = on_model_thread(client.ask(question)).result()
         except CallError as error:

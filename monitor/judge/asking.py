@@ -5,7 +5,7 @@ from functools import partial
 
 from msgspec import structs
 
-from monitor.judge.client import ModelClient, Question
+from monitor.judge.client import ModelClient, ModelQuestion
 from monitor.judge.errors import CallError
 from monitor.judge.model import Model, Usage
 from monitor.judge.prompt import build_prompt
@@ -30,8 +30,8 @@ def settings_for(rubric: Rubric, settings: Settings) -> Settings:
     return replace(settings, judge_model=model, judge_api_base=settings.judge_api_base if same_provider else None)
 
 
-def question(run: Trajectory, rubric: Rubric) -> Question[Grading]:
-    return Question(
+def question(run: Trajectory, rubric: Rubric) -> ModelQuestion[Grading]:
+    return ModelQuestion(
         write=partial(build_prompt, run, rubric),
         read=lambda text: read_reply(text, rubric, len(run.calls)),
         reply_tokens=_REPLY_TOKENS + _REPLY_TOKENS_PER_CRITERION * len(rubric.criteria),

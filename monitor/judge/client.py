@@ -24,7 +24,7 @@ Reserve = Callable[[Usage], Awaitable[Settle | None]]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Question(Generic[_Answer]):
+class ModelQuestion(Generic[_Answer]):
     write: Callable[[int, CountTokens], Prompt | None]  # A prompt of at most that many tokens, if one is possible.
     read: Callable[[str], _Answer]  # Raises InvalidReply.
     reply_tokens: int  # The longest reply to expect, without any reasoning.
@@ -46,7 +46,7 @@ class ModelClient:
         self._reserve, self._on_call, self._on_progress = reserve, on_call, on_progress
         self._admission = asyncio.Lock()  # Waiting calls queue here, so that only the first polls the budget.
 
-    async def ask(self, question: Question[_Answer]) -> tuple[_Answer | CallError, Usage]:
+    async def ask(self, question: ModelQuestion[_Answer]) -> tuple[_Answer | CallError, Usage]:
         """The answer, or the error that ended the last try, and what all the tries cost.
 
         Raises CallError if the provider is failing, so that the caller can ask again later.
@@ -79,7 +79,7 @@ class ModelClient:
             elif outcome.reason == "invalid_reply":  # At temperature 0 the same prompt would get the same reply.
                 reminder = f" Keep exactly to the reply's format. {question.reminder}".rstrip()
 
-    async def _call(self, request: ModelRequest, question: Question[_Answer]) -> tuple[_Answer | CallError, Usage]:
+    async def _call(self, request: ModelRequest, question: ModelQuestion[_Answer]) -> tuple[_Answer | CallError, Usage]:
         try:
             settle = await self._admit(request)
         except CallError as error:
@@ -117,7 +117,9 @@ class ModelClient:
             self.breaker.in_flight += 1
             return settle
 
-    def _read(self, completion: Completion, request: ModelRequest, question: Question[_Answer]) -> _Answer | CallError:
+    def _read(
+        self, completion: Completion, request: ModelRequest, question: ModelQuestion[_Answer]
+    ) -> _Answer | CallError:
         if read := completion.truncated_to:
             return CallError(
                 "prompt_truncated",

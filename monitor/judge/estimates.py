@@ -27,7 +27,7 @@ class Interval(Record):
     high: float
 
 
-class Tally(Struct):
+class WeightSums(Struct):
     """Sums over the judged runs with one verdict. A run's weight is 1 / its chance of being sampled."""
 
     runs: float = 0
@@ -93,7 +93,7 @@ def audit_weights(audits: Sequence[tuple[Ticket, float]]) -> list[float]:
     return [max(1, t.lot * math.exp(min(reached[index] - t.rank, 50))) for index, (t, _) in enumerate(audits)]
 
 
-def judged_rate(passed: Tally, failed: Tally) -> Interval:
+def judged_rate(passed: WeightSums, failed: WeightSums) -> Interval:
     """The share of all traffic that the judge would pass: rate = weight of the passes / weight of all verdicts.
 
     When only flagged runs fail, which weigh little, a small sample's variance is far too low: it may just have missed
@@ -110,7 +110,7 @@ def judged_rate(passed: Tally, failed: Tally) -> Interval:
     return Interval(rate, max(0, min(seen.low, low)), min(1, max(seen.high, high)))
 
 
-def corrected_rate(passed: Tally, failed: Tally, pairs: Sequence[Pair]) -> Interval | None:
+def corrected_rate(passed: WeightSums, failed: WeightSums, pairs: Sequence[Pair]) -> Interval | None:
     """The share of all traffic that reviewers would pass.
 
         rate = mean(reviewer) + slope * (the judge's rate on all traffic - mean(judge))
@@ -146,7 +146,7 @@ def _mean(pairs: Sequence[Pair], values: Iterable[bool]) -> float:
     return sum(p.weight for p, value in zip(pairs, values, strict=True) if value) / sum(p.weight for p in pairs)
 
 
-def _rate_and_variance(passed: Tally, failed: Tally) -> tuple[float, float]:
+def _rate_and_variance(passed: WeightSums, failed: WeightSums) -> tuple[float, float]:
     """Hájek's estimator: rate = Σ w·y / Σ w, and variance = Σ w²·(y - rate)² / (Σ w)²."""
     total = passed.weight + failed.weight
     rate = passed.weight / total

@@ -6,7 +6,7 @@ from functools import partial
 import msgspec
 
 from monitor import faults
-from monitor.judge.client import Question
+from monitor.judge.client import ModelQuestion
 from monitor.judge.prompt import OPENING, CountTokens, Prompt
 from monitor.judge.reply import InvalidReply, find_object, object_schema
 from monitor.judge.transcript import quoted
@@ -78,10 +78,10 @@ def ungrouped(run: Trajectory, rubric: str) -> list[Verdict]:
     return [v for v in run.verdicts if v.rubric == rubric and faults.flags(v) and not v.problem]
 
 
-def question(runs: Sequence[Trajectory], rubric: str, known: Mapping[str, str]) -> Question[list[Assignment]]:
+def question(runs: Sequence[Trajectory], rubric: str, known: Mapping[str, str]) -> ModelQuestion[list[Assignment]]:
     """For runs of one agent. `known` holds its problems' titles by id, the most recently seen first."""
     batch = _Batch(runs, rubric, known)
-    return Question(
+    return ModelQuestion(
         write=partial(_write, batch),
         read=partial(_read, batch),
         reply_tokens=_REPLY_TOKENS + _REPLY_TOKENS_PER_REASON * len(batch.reasons),

@@ -5,7 +5,7 @@ from functools import partial
 
 import msgspec
 
-from monitor.judge.client import Question
+from monitor.judge.client import ModelQuestion
 from monitor.judge.prompt import OPENING, CountTokens, Prompt
 from monitor.judge.reply import InvalidReply, find_object, object_schema
 from monitor.judge.transcript import quoted
@@ -45,9 +45,9 @@ _KEYS = "why", "tool", "quote", "change"
 _SCHEMA = object_schema({key: {"type": "string"} for key in _KEYS})
 
 
-def question(title: str, run: Trajectory, reasons: Sequence[str]) -> Question[Suggestion]:
+def question(title: str, run: Trajectory, reasons: Sequence[str]) -> ModelQuestion[Suggestion]:
     """`run` gives the instructions and the tools."""
-    return Question(
+    return ModelQuestion(
         write=partial(_write, title, run, reasons),
         read=partial(_read, run),
         reply_tokens=_REPLY_TOKENS,

@@ -12,7 +12,7 @@ from monitor.metrics.busiest import BusiestNames
 from monitor.trajectory import Trajectory
 
 OTHER = "other"
-OF_RUN = ("agent", "version", "environment")  # The labels that `Labels.of_run` fills.
+OF_RUN = ("agent", "version", "environment")  # The labels that `MetricLabels.of_run` fills.
 MOST_AGENTS = 100
 MOST_VERSIONS = 10  # For each agent, as are the next three.
 MOST_ENVIRONMENTS = 5
@@ -70,7 +70,7 @@ class _Agent:
     undeclared_tools: set[str] = field(default_factory=set)
 
 
-class Labels:
+class MetricLabels:
     """Gives the label values of one process. Use it from the event loop only."""
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
@@ -130,4 +130,4 @@ class Labels:
                 metric.remove_by_labels(labels)
 
 
-LABELS = Labels()
+LABELS = MetricLabels()

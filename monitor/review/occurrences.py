@@ -11,7 +11,7 @@ from sqlalchemy import BigInteger, ColumnElement, Connection, Text, case, cast, 
 from monitor.faults import Cause
 from monitor.history import FLAGGED, JUDGED, WAITING, Selection, queries, tables
 from monitor.history.index.terms import key_of
-from monitor.judge.estimates import Tally
+from monitor.judge.estimates import WeightSums
 from monitor.judge.live.problems import Problems
 from monitor.review.shares import Cell
 
@@ -81,7 +81,7 @@ def traffic(connection: Connection, selection: Selection, within: RunRange) -> l
     )
     return [
         *(
-            Cell(agent, version, period, None, Tally(n, n, n))
+            Cell(agent, version, period, None, WeightSums(n, n, n))
             for agent, version, period, n in connection.execute(every)
         ),
         *map(_cell, connection.execute(sampled)),
@@ -228,4 +228,4 @@ def _sums(weight: ColumnElement[float]) -> tuple[ColumnElement[Any], ...]:
 
 def _cell(row: Sequence[Any]) -> Cell:
     agent, version, period, rubric, runs, weight, squares, *_ = row
-    return Cell(agent, version, period, rubric, Tally(runs, weight, squares))
+    return Cell(agent, version, period, rubric, WeightSums(runs, weight, squares))

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from monitor.judge.estimates import Interval, Tally, judged_rate
+from monitor.judge.estimates import Interval, WeightSums, judged_rate
 
 
 class Cell(NamedTuple):
@@ -15,7 +15,7 @@ class Cell(NamedTuple):
     version: str | None
     period: int
     rubric: str | None  # That they were judged against. None where every run counts, each for itself.
-    tally: Tally
+    tally: WeightSums
 
 
 class Population:
@@ -23,7 +23,8 @@ class Population:
 
     def __init__(self, cells: Iterable[Cell]) -> None:
         self.runs = 0
-        self._seen = defaultdict[tuple[str, str | None], Tally](Tally)  # By agent and rubric, as are the versions.
+        # Each of these is keyed by agent and rubric, or by agent and version.
+        self._seen = defaultdict[tuple[str, str | None], WeightSums](WeightSums)
         self._versions = defaultdict[tuple[str, str | None], set[str | None]](set)
         self._version_runs = defaultdict[tuple[str, str | None], float](float)
         for cell in cells:
@@ -51,11 +52,13 @@ class Population:
         """part = (weight of the hits / weight of all that was looked at) * (runs of those versions / all runs)"""
         if not (seen := self._seen.get((agent, rubric))) or not self.runs:
             return None
-        found = Tally()
+        found = WeightSums()
         for cell in hits:
             if cell.rubric == rubric:
                 _add(found, cell.tally)
-        others = Tally(seen.runs - found.runs, max(0, seen.weight - found.weight), max(0, seen.squares - found.squares))
+        others = WeightSums(
+            seen.runs - found.runs, max(0, seen.weight - found.weight), max(0, seen.squares - found.squares)
+        )
         scale = sum(self._version_runs[agent, version] for version in self._versions[agent, rubric]) / self.runs
         rate = judged_rate(found, others)
         return Interval(rate.rate * scale, rate.low * scale, rate.high * scale)
@@ -69,7 +72,7 @@ def split(cells: Iterable[Cell], *fields: str) -> defaultdict[Any, list[Cell]]:
     return found
 
 
-def _add(total: Tally, more: Tally) -> None:
+def _add(total: WeightSums, more: WeightSums) -> None:
     total.runs += more.runs
     total.weight += more.weight
     total.squares += more.squares

@@ -36,7 +36,7 @@ class CallLine:
 
 
 @dataclass(frozen=True)
-class Entry:
+class TimelineEntry:
     """A message, or the calls of one model step."""
 
     depth: int
@@ -53,7 +53,7 @@ class Entry:
 class Stretch:
     """Consecutive entries that are shown or folded together."""
 
-    entries: list[Entry]
+    entries: list[TimelineEntry]
     folded: bool
 
     @property
@@ -127,7 +127,7 @@ def lay_out(run: Trajectory, focus: str | None = None) -> list[Stretch]:
     return [Stretch(group, folded=not shown and len(group) >= _SHORTEST_FOLD) for shown, group in stretches]
 
 
-def earlier(context: Context) -> list[Entry]:
+def earlier(context: Context) -> list[TimelineEntry]:
     return list(_entries(context.messages, context.calls, {}, None))
 
 
@@ -181,7 +181,7 @@ def _entries(
     calls: Sequence[Call],
     remarks: dict[int | None, list[Remark]],
     focus: str | None,
-) -> Iterator[Entry]:
+) -> Iterator[TimelineEntry]:
     depths = _depths(calls)
     agent_depths = {call.agent: depth for call, depth in zip(calls, depths, strict=True) if call.agent}
     seen, step = Counter[str](), None
@@ -190,7 +190,7 @@ def _entries(
             if message.kind == "task" and message.agent:
                 agent_depths.setdefault(message.agent, 1)
             step = None
-            yield Entry(agent_depths.get(message.agent or "", 0), message.agent, message)
+            yield TimelineEntry(agent_depths.get(message.agent or "", 0), message.agent, message)
             continue
         call, own = calls[message.call], remarks.get(message.call, [])
         kinds = {remark.name for remark in own if remark.tone in ("bad", "warn")} | ({call.tool} & {focus or ""})
@@ -200,7 +200,7 @@ def _entries(
         if step and call.step is not None and _step_of(step.calls[0].call) == _step_of(call):
             step.calls.append(line)
         else:
-            step = Entry(depths[message.call], call.agent, calls=[line])
+            step = TimelineEntry(depths[message.call], call.agent, calls=[line])
             yield step
 
 

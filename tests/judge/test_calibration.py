@@ -3,7 +3,7 @@
 import pytest
 
 from monitor.errors import InputError
-from monitor.judge.estimates import OVERALL, Pair, Tally, agreement, corrected_rate, judged_rate
+from monitor.judge.estimates import OVERALL, Pair, WeightSums, agreement, corrected_rate, judged_rate
 from monitor.judge.live.auditing import Auditing
 from monitor.judge.live.audits import Audits
 from monitor.judge.live.calibration import Calibration
@@ -99,10 +99,10 @@ def test_kappa_and_the_interval_match_textbook_values():
     table = {(True, True): 20, (True, False): 5, (False, True): 10, (False, False): 15}
     pairs = [Pair(*cell, 1) for cell, count in table.items() for _ in range(count)]
     assert agreement(pairs) == pytest.approx((0.7, 0.4))
-    wilson = judged_rate(Tally(81, 81, 81), Tally(182, 182, 182))
+    wilson = judged_rate(WeightSums(81, 81, 81), WeightSums(182, 182, 182))
     assert (wilson.low, wilson.high) == pytest.approx((0.2553, 0.3662), abs=1e-4)
 
 
 def test_a_judge_that_passes_everything_leaves_the_labels_own_rate():
     pairs = [Pair(index < 30, True, 1) for index in range(100)]
-    assert corrected_rate(Tally(5000, 5000, 5000), Tally(), pairs).rate == pytest.approx(0.3)
+    assert corrected_rate(WeightSums(5000, 5000, 5000), WeightSums(), pairs).rate == pytest.approx(0.3)

@@ -2,7 +2,7 @@ import pytest
 from prometheus_client import REGISTRY, CollectorRegistry, Counter
 
 from monitor.metrics import evaluate, labels
-from monitor.metrics.labels import Labels
+from monitor.metrics.labels import MetricLabels
 from monitor.trajectory import Call, Tool, Trajectory
 
 
@@ -35,7 +35,7 @@ def test_a_series_exists_at_zero_before_its_first_event():
 
 def test_retired_versions_give_their_places_back():
     now, registry = [0], CollectorRegistry()
-    places = Labels(lambda: now[0])
+    places = MetricLabels(lambda: now[0])
     counter = places.track(Counter("runs", "", ["agent", "version"], registry=registry))
     for version in range(labels.MOST_VERSIONS):
         counter.labels(*places.of("support", f"v{version}")).inc()
@@ -47,13 +47,13 @@ def test_retired_versions_give_their_places_back():
 
 
 def test_agents_are_capped_and_their_names_stay_short_printable_text():
-    places = Labels()
+    places = MetricLabels()
     assert places.of("a\n\x1b[31m" + "b" * 500, None) == ("a\ufffd\ufffd[31m" + "b" * 93, "unknown")
     assert [places.of(f"agent-{number}", "1") for number in range(500)][-1] == ("other", "other")
 
 
 def test_a_busy_agent_takes_the_place_of_a_junk_name_and_its_series():
-    registry, places = CollectorRegistry(), Labels()
+    registry, places = CollectorRegistry(), MetricLabels()
     counter = places.track(Counter("runs", "", labels.OF_RUN, registry=registry))
     for number in range(5000):
         counter.labels(*places.of_run(Trajectory(id="", agent=f"junk-{number}"))).inc()
@@ -65,7 +65,7 @@ def test_a_busy_agent_takes_the_place_of_a_junk_name_and_its_series():
 
 
 def test_production_keeps_its_label_among_many_previews():
-    places, names = Labels(), [*(f"pr-{number}" for number in range(50)), *["production"] * 5]
+    places, names = MetricLabels(), [*(f"pr-{number}" for number in range(50)), *["production"] * 5]
     given = [places.of_run(Trajectory(id="", agent="support", environment=name))[2] for name in names]
     assert (len(set(given)), given[-1]) == (labels.MOST_ENVIRONMENTS + 2, "production")
 

@@ -7,7 +7,7 @@ from collections import defaultdict
 from statistics import fmean
 
 from monitor.judge import estimates
-from monitor.judge.estimates import Pair, Tally, Ticket
+from monitor.judge.estimates import Pair, Ticket, WeightSums
 from monitor.judge.pacing import Pace
 from monitor.judge.sampling import AgentProfile, Sampler, draw
 from monitor.trajectory import Finding, Trajectory
@@ -35,7 +35,7 @@ def one_hour(runs, *, seed, affordable, rate=0.3):
 
 
 def tallies(verdicts):
-    passed, failed = Tally(), Tally()
+    passed, failed = WeightSums(), WeightSums()
     for verdict, chance in verdicts:
         tally = passed if verdict else failed
         tally.runs, tally.weight, tally.squares = tally.runs + 1, tally.weight + 1 / chance, tally.squares + chance**-2

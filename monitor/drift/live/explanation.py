@@ -14,7 +14,7 @@ from monitor.drift.differences import Differences, differences
 from monitor.drift.episode import Episode, Readiness
 from monitor.history import JUDGED, History, Selection, facet, queries, tables
 from monitor.history.facets import ERRED
-from monitor.judge.estimates import Interval, Tally, judged_rate
+from monitor.judge.estimates import Interval, WeightSums, judged_rate
 from monitor.trajectory import Record, Trajectory
 
 _SAMPLE_RUNS = 40
@@ -104,7 +104,7 @@ def _shares(connection: Connection, selection: Selection) -> dict[str, Interval 
     by_checks = faults.c.at.in_(keys) & faults.c.check.not_like("feedback:%")
     flagged = connection.execute(select(func.count(faults.c.at.distinct())).where(by_checks)).scalar_one()
     failed = exists().where(faults.c.at == judged.c.at, faults.c.rubric == judged.c.rubric)
-    verdicts = {True: Tally(), False: Tally()}
+    verdicts = {True: WeightSums(), False: WeightSums()}
     for has_failed, weight in connection.execute(select(failed, judged.c.weight).where(judged.c.at.in_(keys))):
         tally = verdicts[bool(has_failed)]
         tally.runs, tally.weight, tally.squares = tally.runs + 1, tally.weight + weight, tally.squares + weight**2
@@ -118,7 +118,7 @@ def _shares(connection: Connection, selection: Selection) -> dict[str, Interval 
 
 
 def _share(hits: int, runs: int) -> Interval | None:
-    return judged_rate(Tally(hits, hits, hits), Tally(*[max(0, runs - hits)] * 3)) if runs else None
+    return judged_rate(WeightSums(hits, hits, hits), WeightSums(*[max(0, runs - hits)] * 3)) if runs else None
 
 
 def _change(before: Interval | None, after: Interval | None) -> Literal["worse", "better", "unclear", "unknown"]:

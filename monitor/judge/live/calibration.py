@@ -12,7 +12,7 @@ import msgspec
 from msgspec import structs
 
 from monitor.judge import estimates
-from monitor.judge.estimates import Interval, Pair, Tally
+from monitor.judge.estimates import Interval, Pair, WeightSums
 from monitor.judge.live.labels import JudgeAnswers, Label, Labels
 from monitor.store.database import Database
 from monitor.store.transaction import Transaction
@@ -178,7 +178,9 @@ def _report(days: list[dict[bytes, bytes]], labels: list[Label], since: float, e
         audited[question].append(entry)
         if entry.label.ticket and entry.label.ticket.judged_at >= since:
             recent[question, entry.label.agent, entry.label.version].append(entry.pair)
-    tallies: defaultdict[_Subject, dict[str, Tally]] = defaultdict(lambda: {"pass": Tally(), "fail": Tally()})
+    tallies: defaultdict[_Subject, dict[str, WeightSums]] = defaultdict(
+        lambda: {"pass": WeightSums(), "fail": WeightSums()}
+    )
     last_judged: dict[_Subject, float] = {}
     for field, value in (item for day in days for item in day.items()):
         subject, answer, name, judged_in = structs.astuple(_decode_field(field))
@@ -239,7 +241,7 @@ def _agreement(question: _Question, audited: list[_Audited]) -> Agreement:
     )
 
 
-def _pass_rate(subject: _Subject, passed: Tally, failed: Tally, pairs: list[Pair]) -> PassRate:
+def _pass_rate(subject: _Subject, passed: WeightSums, failed: WeightSums, pairs: list[Pair]) -> PassRate:
     question, agent, version = subject
     return PassRate(
         *structs.astuple(question),

@@ -1,6 +1,6 @@
 """Why runs are or are not judged."""
 
-from collections import Counter as Tally
+from collections import Counter as WeightSums
 from collections.abc import Iterable
 
 from prometheus_client import Counter
@@ -19,7 +19,7 @@ LOST = Counter("toolwatch_judge_lost_verdicts", "Jobs and conversations whose ru
 
 
 def count(runs: Iterable[Trajectory]) -> None:
-    decisions = Tally((run.agent, run.version, j.rubric or "", j.reason) for run in runs for j in run.judging)
+    decisions = WeightSums((run.agent, run.version, j.rubric or "", j.reason) for run in runs for j in run.judging)
     for (agent, version, rubric, decision), amount in decisions.items():
         agent = LABELS.of(agent, version)[0]
         _DECISIONS.labels(agent, rubric, decision).inc(amount)

@@ -11,7 +11,7 @@ _REQUEST_CHARACTERS = 160
 _MOST_TOOLS = 12
 
 
-class Summary(Record, kw_only=True):
+class RunSummary(Record, kw_only=True):
     id: str
     started: str | None
     agent: str
@@ -26,7 +26,7 @@ class Summary(Record, kw_only=True):
 
 
 class Summaries(Record):
-    summaries: list[Summary]
+    summaries: list[RunSummary]
     next: str | None
 
 
@@ -40,9 +40,9 @@ async def list_summaries(site: Site, query: runs.ListQuery) -> Summaries:
     return Summaries(list(map(_summary, found.trajectories)), found.next)
 
 
-def _summary(run: Trajectory) -> Summary:
+def _summary(run: Trajectory) -> RunSummary:
     failed = [finding.check for finding in run.findings] + [v.criterion for v in run.verdicts if v.verdict == "fail"]
-    return Summary(
+    return RunSummary(
         id=run.id,
         started=run.started,
         agent=run.agent,
