@@ -39,8 +39,9 @@ class ToolList(NamedTuple):
 def read(value: Json) -> ToolList:
     """Reads a definition or a list of them, as values or JSON text. An unreadable entry is counted and skipped."""
     if isinstance(value, str):
-        # Cached, since every model call of every run repeats the same text.
-        return _from_text(value) if len(value) <= LONGEST_CACHED else _from_text.__wrapped__(value)
+        if len(value) > LONGEST_CACHED:
+            return _from_text(value)
+        return _from_short_text(value) if len(value) <= _SHORT else _from_long_text(value)
     listings = [read(item) if isinstance(item, str) else _entry(item) for item in _listed(value)]
     found = [tool for listing in listings for tool in listing.tools]
     by_name = {tool.name: tool for tool in found}
@@ -73,13 +74,17 @@ def _listed(value: Json) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-@lru_cache(512)
 def _from_text(source: str) -> ToolList:
     try:
         value = parse(source)
     except Unreadable:
         return ToolList((), unreadable=1)
     return read(value if isinstance(value, list) else [mapping(value)])
+
+
+# Every model call of every run repeats the same text. Two caches bound the text that is kept, to about 7 MB.
+_SHORT = 4000
+_from_short_text, _from_long_text = lru_cache(1024)(_from_text), lru_cache(32)(_from_text)
 
 
 def _entry(value: Json) -> ToolList:

@@ -1,11 +1,13 @@
 """Rules and schemas that are small to write and costly to run. Each runs in a process that dies past its caps."""
 
 import inspect
+import json
 import subprocess
 import sys
 
 import pytest
 
+from monitor.dialects import definitions
 from monitor.rubric import Rubric, Rule
 from monitor.scoring import score
 from monitor.trajectory import Tool
@@ -80,6 +82,12 @@ def many_faults_under_a_choice():
             assert says in scored.findings[0].message
 
 
+def long_tool_definitions_for_each_customer():
+    for customer in range(500):
+        options = [f"{customer}-{option}" for option in range(7000)]
+        assert definitions.read(json.dumps([{"name": "t", "parameters": {"enum": options}}])).tools
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the cap on memory")
 @pytest.mark.parametrize(
     ("case", "megabytes", "seconds"),
@@ -91,6 +99,7 @@ def many_faults_under_a_choice():
         (a_large_pattern_for_each_customer, 130, 6),
         (a_schema_of_large_patterns, 100, 3),
         (a_large_schema_for_each_customer, 100, 10),
+        (long_tool_definitions_for_each_customer, 60, 10),
         (many_faults_under_a_choice, 60, 3),
     ],
     ids=lambda value: value.__name__ if inspect.isfunction(value) else "",
