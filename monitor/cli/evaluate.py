@@ -19,6 +19,7 @@ from monitor.files import langsmith
 from monitor.redact import Redactor
 from monitor.rubric import ArgsMode, Mode, Rubric, load_rubrics
 from monitor.scoring.matching import closeness
+from monitor.scoring.redacting import score_and_redact
 from monitor.scoring.summary import summarize
 from monitor.scoring.unused import unused_parts, unused_rubrics
 from monitor.settings import Settings
@@ -79,8 +80,8 @@ def command(
             replace(run, task=run.task or example.task, reference=run.reference if example.case else example.reference)
             for example in examples
         ]
-        scored = [scoring.score(way, applying, mode=mode, args=args, redact=redactor.value) for way in ways or [run]]
-        return redactor.trajectory(max(scored, key=lambda way: closeness(way.match) if way.match else ()))
+        scored = [score_and_redact(way, applying, redactor, mode=mode, args=args) for way in ways or [run]]
+        return max(scored, key=lambda way: closeness(way.match) if way.match else ())
 
     runs = list(map(assess, runs))
     for warning in (*unused_rubrics(rubrics, runs), *unused_parts(rubrics, runs)):

@@ -8,7 +8,6 @@ import click
 import msgspec
 from msgspec import structs
 
-from monitor import scoring
 from monitor.cli import draft, options
 from monitor.cli.progress import load_with_progress
 from monitor.cli.terminal import plain
@@ -19,6 +18,7 @@ from monitor.judge.comparison import LabelComparison, compare, is_labelled
 from monitor.judge.decisions import HOW_TO_JUDGE
 from monitor.redact import Redactor
 from monitor.rubric import Rubric, json_schema, load_rubrics
+from monitor.scoring.redacting import score_and_redact
 from monitor.settings import Settings
 from monitor.trajectory import Trajectory
 
@@ -102,8 +102,8 @@ def _assess(runs: Sequence[Trajectory], rubric: Rubric, settings: Settings) -> l
     whole = {r.conversation_id for r in runs if rubric.scope == "conversation" and is_labelled(r, rubric)} - {None}
     wanted = (run for run in runs if run.conversation_id in whole or is_labelled(run, rubric))
     # A reference would tell the judge what it does not know in production, and often decided the label.
-    scored = [scoring.score(structs.replace(run, reference=None), [rubric], redact=redactor.value) for run in wanted]
-    judged = offline.judge_all([redactor.trajectory(run) for run in scored], [rubric], settings)
+    scored = [score_and_redact(structs.replace(run, reference=None), [rubric], redactor) for run in wanted]
+    judged = offline.judge_all(scored, [rubric], settings)
     if failed := [judging for run in judged for judging in run.judging if judging.state == "failed"]:
         click.echo(plain(f"Runs left undecided by a failed call: {len(failed)}. {failed[0].message}"), err=True)
     return judged

@@ -1,7 +1,6 @@
 """Checks and redacts a batch's runs, each with the earlier turns of its conversation. No I/O."""
 
-from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -11,6 +10,7 @@ from monitor.rebuild import memory
 from monitor.redact import Redactor
 from monitor.roles.outcome import Outcome, stand_in
 from monitor.rubric import Rubric
+from monitor.scoring.redacting import score_and_redact
 from monitor.store import memories
 from monitor.trajectory import ExpectedCall, Trajectory
 
@@ -19,7 +19,7 @@ _WITHIN_ONE_RUN = frozenset({*scoring.CHECKS, "reference"} - {"ungrounded_argume
 
 
 class _Entry(Struct, gc=False):
-    """One run of the batch, as it passes from stage to stage."""
+    """One run of the batch."""
 
     outcome: Outcome
     index: int
@@ -57,22 +57,24 @@ class RunBatch:
                     known[key] = memories.decode(stored_memories[key])
                 run = memory.recall(run, known[key])
             paths = accepted.get(redactor.text(run.task), ()) if run.task else ()
-            stands_for = redactor.stands_for if key and known[key] else None
-            return scoring.score(run, rubrics, accepted=paths, redact=redactor.value, stands_for=stands_for)
-
-        def redact(run: Trajectory, key: str | None) -> Trajectory:
-            run = redactor.trajectory(run)
+            run = score_and_redact(
+                run, rubrics, redactor, accepted=paths, has_own_placeholders=bool(key and known[key])
+            )
             if key:
                 known[key] = memory.remember(known[key], run)
             return run
 
-        for entries in self._rounds():
-            _apply(check, entries)
-            _apply(redact, entries)
+        # Oldest first, since a turn needs the memory of those before it.
+        for entry in sorted(self._entries, key=lambda entry: entry.run.started or ""):
+            try:
+                entry.outcome.runs[entry.index] = check(entry.run, entry.key)
+            except Exception as error:
+                entry.outcome.runs[entry.index] = stand_in(entry.outcome.claim, entry.run.id, error)
+                entry.key = None
         for outcome in self._outcomes:
             for run_id, top in outcome.late_tops.items():
                 try:
-                    outcome.late_tops[run_id] = redact(check(top, None), None)
+                    outcome.late_tops[run_id] = check(top, None)
                 except Exception as error:
                     outcome.late_tops[run_id] = replace(stand_in(outcome.claim, run_id, error), agent="")
         changes = {
@@ -86,24 +88,6 @@ class RunBatch:
         """Those with a run that a missing turn would explain. Turns may arrive out of order, so it may yet come."""
         entries = (entry for entry in self._entries if entry.key and _may_lack_a_turn(entry.run))
         return list({entry.outcome.claim.trace_id: entry.outcome for entry in entries}.values())
-
-    def _rounds(self) -> list[list[_Entry]]:
-        """Each conversation's first turn, then each one's second, and so on: a turn needs those before it done."""
-        rounds: dict[int, list[_Entry]] = {}
-        seen = Counter[str | None]()
-        for entry in sorted(self._entries, key=lambda entry: entry.run.started or ""):
-            rounds.setdefault(seen[entry.key] if entry.key else 0, []).append(entry)
-            seen[entry.key] += 1
-        return list(rounds.values())
-
-
-def _apply(stage: Callable[[Trajectory, str | None], Trajectory], entries: list[_Entry]) -> None:
-    for entry in entries:
-        try:
-            entry.outcome.runs[entry.index] = stage(entry.run, entry.key)
-        except Exception as error:
-            entry.outcome.runs[entry.index] = stand_in(entry.outcome.claim, entry.run.id, error)
-            entry.key = None
 
 
 def _may_lack_a_turn(run: Trajectory) -> bool:

@@ -5,10 +5,10 @@ import os
 import pytest
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 
-from monitor import scoring
 from monitor.errors import Unavailable
 from monitor.redact import Redactor
 from monitor.roles.assessor import Assessor
+from monitor.scoring import redacting
 from monitor.store.spool import MOST_CLAIMS
 from tests.support import traces
 from tests.support.pipeline import Pipeline, dropped
@@ -239,7 +239,7 @@ async def test_a_damaged_trace_costs_no_other_in_its_batch(pipeline, database):
     assert stored == {"before": [], "unknown": ["unreadable_trace"], "after": []}
 
 
-@pytest.mark.parametrize(("owner", "stage"), [(scoring, "score"), (Redactor, "trajectory")])
+@pytest.mark.parametrize(("owner", "stage"), [(redacting, "score"), (Redactor, "trajectory")])
 async def test_a_run_that_cannot_be_checked_or_redacted_is_stored_without_its_text(pipeline, monkeypatch, owner, stage):
     working = getattr(owner, stage)
 
