@@ -46,6 +46,11 @@ _EARLIER_VALUE_FIELD = re.compile(
     rf"(?i)[-{{] *+{_QUOTE}?value{_QUOTE}? *+: *+{_QUOTE}?(?P<value>[^\s\"'\\][^\n\"'\\]*?){_NEXT_FIELD}"
     rf"(?:name|key){_QUOTE}? *+: *+{_QUOTE}?[\w./-]*$"
 )
+# In XML: `<name>password</name><value>…`, `<key>Password</key><string>…` or `<property name="password"><value>…`.
+_VALUE_ELEMENT = re.compile(
+    rf"(?i)(?:</[\w:-]{{0,20}}(?:name|key)>|{_QUOTE}>)(?:\n{tables.LINE_NUMBER}|\s|\\[nrt]){{0,80}}+"
+    r"<(?:[\w:-]{0,20}value|string)>\s{0,80}+(?:<!\[CDATA\[(?P<data>.{1,256}?)\]\]>|(?P<text>[^<\r\n]{1,4096}+))"
+)
 
 _VALUE = re.compile(
     r"""(?:(?i:[bru]|br|rb|f(?!.\{))|@)?(?:""(?=")|''(?='))?"""  # A string's prefix in code, and triple quotes.
@@ -73,6 +78,8 @@ _SPACED_CALL = re.compile(
 # In `print("token=" + token)` the quote ends a string, and what follows it is code. So is a template, such as '%s:%s'.
 _NOT_A_LITERAL = re.compile(r"""(?: ?[+,%] |\)\s|,\r?\n)|(?:%s|\{\})(?:\W(?:%s|\{\}))*+["']|\W{0,2}["']\.join""")
 _IDENTIFIER = re.compile(r"[A-Za-z_]++(?:\.[A-Za-z_]++)*+")
+
+_ATTRIBUTES = re.compile(r"[A-Za-z_]\w*+(?:\.[A-Za-z_]\w*+){2,}+")
 
 
 class Assignments:
@@ -112,6 +119,8 @@ class Assignments:
             return _value_after(gap, kind, is_field=True)
         if _NAME_FIELD.search(before) and (earlier := _EARLIER_VALUE_FIELD.search(text, max(0, start - 300), start)):
             return earlier.span("value")
+        if element := _VALUE_ELEMENT.match(text, end):
+            return element.span("data" if element["data"] else "text")
         if gap := _SEPARATOR.match(text, end):
             found = _value_after(gap, kind)
             return None if found and self._is_code(name, gap, found) else found
@@ -136,7 +145,10 @@ class Assignments:
             return bool(_NOT_A_LITERAL.match(text, start))
         if _CALL_OR_LOOKUP.match(text, start) or (gap[0].endswith(" = ") and _SPACED_CALL.match(text, start)):
             return True
-        if not _IDENTIFIER.fullmatch(value := text[start:end]):
+        value = text[start:end]
+        if gap["sign"] == "=" and not (name.isupper() and gap[0] == "=") and self._reads_field(name, value):
+            return True
+        if not _IDENTIFIER.fullmatch(value):
             return False
         if value == name or name.startswith(("self.", "this.")) or value.startswith(("self.", "this.", "process.env.")):
             return True
@@ -146,6 +158,11 @@ class Assignments:
             return False
         is_argument = text.startswith((",", ")", ";"), end)
         return "." in value or is_argument or gap[0].endswith("= ") or value == name.rpartition(".")[2]
+
+    def _reads_field(self, name: str, value: str) -> bool:
+        """Whether the name is repeated inside a chain of attributes, as in `password = form.password.data`."""
+        fields = value.lower().split(".")[1:-1] if _ATTRIBUTES.fullmatch(value) else []
+        return any(self._names.kind_of(field) and (field in name.lower() or name.lower() in field) for field in fields)
 
 
 def _value_after(gap: re.Match[str], kind: str, *, is_field: bool = False) -> _Range | None:

@@ -22,6 +22,7 @@ _EMAIL = re.compile(
     rf"(?!(?:png|jpe?g|gif|svg|webp|tgz|service)\b)[{_LETTER}]{{2,24}}+)"
 )
 _AT = re.compile("@|%40")
+_REMOTE_PATH = re.compile(r":(?:[/~]|[A-Za-z_.][\w.-]{0,80}+/)")
 _SSH_COMMAND = re.compile(r"\b(?:(?:ssh|sftp|ssh-copy-id)(?: -\w+(?: [^\s-]\S*)?)* |(?:ssh|sftp|git)://)$")
 
 _KEY_PREFIX = (
@@ -36,11 +37,14 @@ _PRIVATE_KEY = re.compile(
     r"(?:[^-]++|-(?!----))*+(?:-----END [A-Z ]{1,40}-----)?)"
 )
 _BEARER = re.compile(rf"{WORD_START}(?i:bearer) (?P<value>[\w~+/-]++(?:\.[\w~+/-]++)*+=*+)", re.ASCII)
+_PORT = r"(?:\d{1,5}|\$\{?\w+\}?|\{\w*\})"
 _URL_PASSWORD = re.compile(
     r"""://[^\s:/"]{0,128}+:(?P<value>"""
     r"""[^\s/"]{1,256}(?=@[\w-]++[.:]\w)"""  # Before a host with a dot or a port.
-    r"""|(?<!\]:)(?![\d:]++\]|(?:\d{1,5}|\$\{?\w+\}?|\{\w*\})/)(?:(?!://)[^\s"?,]){1,256}"""  # With a `/`, not a port.
+    rf"""|(?<!\]:)(?![\d:]++\]|{_PORT}/)(?:(?!://)[^\s"?,]){{1,256}}"""  # With a `/`, not a port.
     r"""|[^\s/"]{1,256}"""
+    # With a `/` and also `?` or `,`: up to the first `@`, and not after a port or a drive, or into a query.
+    rf"""|(?<!\]:)(?![\da-f:]++\]|{_PORT}[/?,]|(?<=/[A-Z]:)/)(?:(?!://|\?\w++=)[^\s"@]){{1,256}}+"""
     r")@(?=[\w\[])"
 )
 _ODBC_PASSWORD = re.compile(r"""(?i); ?pwd=(?P<value>[^\s;"'\\]{1,256}+)""")  # Elsewhere, PWD is a folder.
@@ -125,7 +129,7 @@ def _emails(text: str) -> Iterator[Detection]:
 def _is_ssh_login(match: re.Match[str]) -> bool:
     """git@github.com, `ssh deploy@host.example.com` and `deploy@host.example.com:/srv` name machines, not people."""
     text, (start, end) = match.string, match.span("value")
-    if text.startswith(("git@", "hg@"), start) or text.startswith((":/", ":~"), end):
+    if text.startswith(("git@", "hg@"), start) or _REMOTE_PATH.match(text, end):
         return True
     return bool(_SSH_COMMAND.search(text, max(0, start - 80), start))
 

@@ -20,7 +20,16 @@ from monitor.redact.recognizer import WORD_START, WORD_START_RE2, Detection, Rec
 _START = rf"{WORD_START}(?<![A-Za-z0-9][-_])(?<!\d\.)(?<!#)"  # Not the tail of a longer id, such as ORD-123-45-6789.
 _END = r"(?![A-Za-z0-9]|[-_][A-Za-z0-9]|\.\d)"
 
-_IBAN = re.compile(rf"{WORD_START}[A-Z]{{2}}\d\d(?:[ \u00a0]?[A-Z0-9]{{4}}){{2,7}}(?:[ \u00a0]?[A-Z0-9]{{1,3}})?\b")
+_IBAN_GAP = "[ \u00a0-]"
+_IBAN_STARTS = (
+    r"[A-Z]{2}\d\d(?:[ \xa0]?[A-Z0-9]{4}){2}",
+    rf"[A-Za-z]{{2}}\d\d(?:{_IBAN_GAP}[A-Za-z0-9]{{4}}){{2}}",
+    r"[A-Za-z]{2}\d\d(?:[A-Za-z]?\d{6}|[A-Za-z]{4}\d{4})",  # Narrow, or many hashes and UUIDs would be candidates.
+)
+_IBAN_START = f"(?:{'|'.join(_IBAN_STARTS)})"
+_IBAN = re.compile(
+    rf"{WORD_START}(?={_IBAN_START})\w{{4}}(?:{_IBAN_GAP}?[A-Za-z0-9]{{4}}){{2,7}}(?:{_IBAN_GAP}?[A-Za-z0-9]{{1,3}})?\b"
+)
 _SHORTEST_IBAN = 15
 
 # Formats that are only digits are left out unless their checks are strong: too many order numbers would pass.
@@ -43,7 +52,7 @@ _NATIONAL_IDS: dict[str, Callable[[str], bool]] = {
 def _ibans(text: str) -> Iterator[Detection]:
     at = 0
     while match := _IBAN.search(text, at):
-        groups, at = match[0].replace("\u00a0", " ").split(" "), match.start() + 4
+        groups, at = re.split(_IBAN_GAP, match[0]), match.start() + 4
         # The last groups may be something else, such as "EUR" or an amount.
         while len(number := " ".join(groups)) >= _SHORTEST_IBAN:
             if iban.is_valid(number, check_country=False):
@@ -66,6 +75,6 @@ def _national_id(pattern: str, is_valid: Callable[[str], bool]) -> Recognizer:
 
 
 RECOGNIZERS = (
-    Recognizer(WORD_START_RE2 + r"[A-Z]{2}\d\d[ \x{a0}]?[A-Z0-9]{4}[ \x{a0}]?[A-Z0-9]{4}", _ibans),
+    Recognizer(WORD_START_RE2 + _IBAN_START, _ibans),
     *(_national_id(pattern, is_valid) for pattern, is_valid in _NATIONAL_IDS.items()),
 )

@@ -11,7 +11,7 @@ from monitor.redact.recognizer import digits, looks_random
 _NAMES = {
     "secret": r"passw(?:or)?d(?:s|_?(?:hash|confirm(?:ation)?|new|old))?|passphrase|passcode|secrets?|credentials?"
     r"|(?:api|private|secret|access|signing|encryption|account|master)_?keys?"
-    r"|(?:db|smtp|mail|ftp|redis|mysql|pg|admin|root|user)_?(?:pass|pwd)",
+    r"|(?:db|smtp|mail|ftp|redis|mysql|pg|admin|root|user)_?(?:pass|pwd?)",
     "code": r"cv[vc]2?|ssn|otp|social_?(?:security|insurance)_?(?:number|no)|national_?(?:id|insurance)(?:_?number)?"
     r"|passport_?(?:number|no)|tax_?id|aadhaar(?:_?number)?|cpf",
     "token": r"token|(?:access|refresh|api|auth)_?tokens|authorization|cookies?"

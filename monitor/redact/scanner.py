@@ -74,7 +74,7 @@ class Scanner:
             case "phone":
                 value = digits(value)[-9:]
             case "iban":
-                value = "".join(value.split()).upper()
+                value = "".join(value.replace("-", "").split()).upper()
             case "token" | "code":
                 kind = "secret"
         digest = self._hash.copy()

@@ -14,6 +14,9 @@ _AFTER_HEADING = re.compile(r"""["*]{0,2} {0,80}+(?:[,;|\t\r\n]|\\[rn])""")
 _LINE_BREAK = re.compile(r"\r?\n|(?:\\r)?\\n")  # Escaped too, as in the repr of a string.
 _HEADING = re.compile(r"\ufeff?[\"*]{0,2}[^\W\d][\w.#/-]{0,40}(?: \(?[\w#-]{1,20}\)?){0,3}[\"*]{0,2}")
 _RULE = re.compile(r"[-+=|: ]{3,}")  # The line under a header.
+_WORDS = re.compile(r"(?:[^\W\d]|[ #()/-])*+")
+_ONLY_CELL = re.compile(r' *+(?:"(?P<quoted>(?:[^"]|"")*+)"|(?P<bare>\S*+))\s*+')
+_FIELD_OR_FILE = re.compile(r"[A-Za-z_./-]++|[\w./-]+\.[a-z]{1,4}")
 _CELLS = {
     delimiter: re.compile(rf' *+(?:"(?P<quoted>(?:[^"]|"")*+)" *+|(?P<bare>[^{delimiter}]*+))(?P<more>[{delimiter}])?')
     for delimiter in "\t|,;"
@@ -35,7 +38,11 @@ def below(text: str, at: int, names: Names) -> tuple[list[Detection], int] | Non
     numbered = _LINE_NUMBER.match(text, start, at)
     header = text[numbered.end() if numbered else start : line_break.start()]
     delimiter = max(_CELLS, key=header.count)
-    if delimiter not in header or header.endswith((",", ";")):  # The latter is a line of code.
+    if delimiter not in header:
+        is_heading = found < 0 and earliest == 0 and _HEADING.fullmatch(header.strip())
+        kind = names.kind_of(header) if is_heading else None
+        return _only_column(text, line_break.end(), newline, kind, bool(numbered)) if kind else None
+    if header.endswith((",", ";")):  # A line of code.
         return None
     headings = [header[first:last] for first, last in _cells(header, 0, len(header), delimiter)]
     if not all(_HEADING.fullmatch(heading) for heading in headings if heading):
@@ -45,11 +52,18 @@ def below(text: str, at: int, names: Names) -> tuple[list[Detection], int] | Non
     if len(named) == 2 and named[0] and _follows_a_row(text, earliest, start, newline, delimiter):
         return None  # One row of a table of names and values.
     detections, end, rows = [], line_break.end(), 0
+    after_blank = False
     for (first, last), following in pairwise(chain(_lines(text, end, newline, delimiter), [(0, 0)])):
         if numbered and (number := _LINE_NUMBER.match(text, first, last)):
             first = number.end()
+        if delimiter != "|" and not text[first:last].strip(" \r"):
+            after_blank = True
+            continue
         if not _RULE.fullmatch(text, first, last):
             cells = list(_cells(text, first, last, delimiter))
+            if after_blank and (len(cells) != len(kinds) or _begins_something_else(text, cells, names, rows)):
+                break
+            after_blank = False
             is_truncated = last == len(text) and rows > 0
             if len(cells) != len(kinds):
                 # A row with cells missing or to spare belongs to the table if a whole row follows it.
@@ -62,6 +76,32 @@ def below(text: str, at: int, names: Names) -> tuple[list[Detection], int] | Non
                     detections.append(Detection(*cell, kind, by_context=True))
         end = last
     return (detections, end) if rows else None
+
+
+def _begins_something_else(text: str, cells: list[tuple[int, int]], names: Names, rows: int) -> bool:
+    """Whether the line after a blank one is a sentence, or the header of another table."""
+    if any(text[first - 1] == " " for first, _ in cells[1:]):
+        return True
+    values = [text[first:last] for first, last in cells]
+    if all(map(_HEADING.fullmatch, values)) and any(map(names.kind_of, values)):
+        return True
+    return rows > 0 and all(map(_WORDS.fullmatch, values))
+
+
+def _only_column(text: str, at: int, newline: str, kind: str, numbered: bool) -> tuple[list[Detection], int] | None:
+    """The lines under a text's first line, unless most are names, as in a list of fields or files."""
+    detections, end, plain = [], at, 0
+    for first, last in _lines(text, at, newline, "\t"):
+        if numbered and (number := _LINE_NUMBER.match(text, first, last)):
+            first = number.end()
+        if not (cell := _ONLY_CELL.fullmatch(text, first, last)):
+            break
+        group = "bare" if cell["quoted"] is None else "quoted"
+        if is_sensitive(kind, cell[group]) and not _RULE.fullmatch(cell[group]):
+            detections.append(Detection(*cell.span(group), kind, by_context=True))
+            plain += bool(_FIELD_OR_FILE.fullmatch(cell[group]))
+        end = last
+    return (detections, end) if detections and plain <= len(detections) / 2 else None
 
 
 def _follows_a_row(text: str, earliest: int, start: int, newline: str, delimiter: str) -> bool:

@@ -122,6 +122,7 @@ def test_json_keeps_its_shape(value, redacted):
         ("ana@example.com", "Ana@Example.COM"),
         ("+1 415 555 0123", "(415) 555-0123", "+14155550123"),
         ("4111111111111111", "4111-1111-1111-1111"),
+        ("DE89 3704 0044 0532 0130 00", "de89370400440532013000", "DE89-3704-0044-0532-0130-00"),
     ],
 )
 def test_one_value_has_one_placeholder_however_it_is_spelled(spellings):
