@@ -63,6 +63,8 @@ def _short(folder: Path, stack: ExitStack) -> Path:
     if len(os.fsencode(folder / _SOCKET)) <= _LONGEST_SOCKET_PATH:
         return folder
     link = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "data"
+    if len(os.fsencode(link / _SOCKET)) > _LONGEST_SOCKET_PATH:
+        raise InputError("--data-dir and TMPDIR are both too long a path for Redis's socket; shorten one of them")
     link.symlink_to(folder)
     return link
 

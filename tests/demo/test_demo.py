@@ -3,6 +3,8 @@
 import html
 import re
 import signal
+import tempfile
+from pathlib import Path
 
 import psutil
 import pytest
@@ -12,8 +14,14 @@ from tests.support.processes import Serve, eventually, toolwatch
 
 
 @pytest.fixture
-def demo(start, tmp_path):
-    (scratch := tmp_path / "scratch").mkdir()
+def scratch():
+    """Outside pytest's folders, whose paths are too long for a socket."""
+    with tempfile.TemporaryDirectory() as folder:
+        yield Path(folder)
+
+
+@pytest.fixture
+def demo(scratch, start, tmp_path):
     env = {"TMPDIR": str(scratch), "OPENAI_API_KEY": "", "OTEL_TRACES_SAMPLER": "always_off"}
     return start(Serve(tmp_path, command="demo", env=env))
 
@@ -26,7 +34,7 @@ def interrupt(demo):
     assert psutil.wait_procs(started, timeout=10)[1] == []
 
 
-def test_a_bad_version_ships_drift_fires_and_ctrl_c_leaves_nothing_behind(demo, tmp_path):
+def test_a_bad_version_ships_drift_fires_and_ctrl_c_leaves_nothing_behind(demo, scratch):
     told = eventually(lambda: re.search(r"Drift: (.*)\nSee the runs at (\S+)", demo.log), seconds=180)
     assert re.fullmatch(r"support 1\.5\.0 calls lookup_policy in \d+% of runs, down from \d+%\.", told[1])
     assert demo.metric("drift", version="1.5.0", tool="lookup_policy", signal="usage") == demo.metric("drift") == 1
@@ -70,7 +78,7 @@ def test_a_bad_version_ships_drift_fires_and_ctrl_c_leaves_nothing_behind(demo, 
     assert (accepted.returncode, accepted.stdout[:11]) == (0, "Accepted by")
 
     interrupt(demo)
-    assert list((tmp_path / "scratch").iterdir()) == []
+    assert list(scratch.iterdir()) == []
     assert not re.search(r'"level": "(error|warning)"|Traceback', demo.log)
 
     demo.start()  # On the same ports.
@@ -82,3 +90,9 @@ def test_a_bad_version_ships_drift_fires_and_ctrl_c_leaves_nothing_behind(demo, 
 def test_flags_that_would_leave_the_example_agent_unheard_are_refused():
     result = toolwatch("demo", "--roles", "web")
     assert (result.returncode, "needs the receive role" in result.stderr) == (2, True)
+
+
+def test_a_temporary_folder_too_deep_for_a_socket_is_refused(tmp_path):
+    (deep := tmp_path / ("x" * 100)).mkdir()
+    result = toolwatch("serve", "--data-dir", deep, env={"TMPDIR": str(deep)}, timeout=60)
+    assert (result.returncode, "TMPDIR" in result.stderr) == (2, True)
