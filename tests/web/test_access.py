@@ -8,7 +8,7 @@ from itsdangerous import URLSafeTimedSerializer
 from monitor.errors import InputError
 from monitor.settings import Settings
 from monitor.store.database import Database
-from monitor.web import api, check_access, pages, sessions
+from monitor.web import api, app, check_access, sessions
 from monitor.web.sessions import COOKIE
 from tests.support.processes import ROOT, free_port
 from tests.support.web import make_run, store
@@ -17,7 +17,7 @@ TOKEN = "correct horse"
 PROXY = {"host": "0.0.0.0", "user_header": "X-Forwarded-User", "trusted_proxy": ("10.0.0.0/8",)}
 ENDPOINTS = [
     (endpoint.method, re.sub(r"{\w+}", "x", endpoint.path))
-    for router in (*api.ROUTERS, pages.route)
+    for router in (*api.ROUTERS, *app.PAGES)
     for endpoint in router.endpoints
 ]
 
@@ -156,7 +156,7 @@ async def test_the_read_token_changes_nothing_and_the_feedback_token_opens_one_r
     assert await opened(authorization="Bearer app") == {("POST", "/api/v1/feedback")}
     reads = await opened(authorization="Bearer reader")
     assert reads >= {route for route in ENDPOINTS if route[0] == "GET"}
-    assert {path for method, path in reads if method != "GET"} <= {"/api/v1/rubrics/preview"}
+    assert {path for method, path in reads if method != "GET"} <= {"/api/v1/rubrics/preview", "/rubrics/preview"}
     assert (await web.post("/sign-in", data={"name": "Ana", "token": "app"})).status_code == 403
     await web.post("/sign-in", data={"name": "Ana", "token": "reader"})
     assert await opened() == reads
