@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
-PIP := "$(BIN)/python" -m pip --quiet --disable-pip-version-check
+INSTALL ?= "$(BIN)/python" -m pip --quiet --disable-pip-version-check install --no-compile
 export PATH := $(BIN):$(PATH)
 unexport PYTHONDONTWRITEBYTECODE # Tests start many processes, and each would compile the package again.
 
@@ -10,7 +10,7 @@ demo: .venv/.runtime redis ## Run Toolwatch beside an example agent; ARGS adds f
 	"$(BIN)/toolwatch" demo $(ARGS)
 
 test: .venv/.dev redis ## Run the tests; those that need a missing program or data set are skipped
-	"$(BIN)/pytest" --numprocesses=3 --dist=loadfile $(ARGS)
+	"$(BIN)/pytest" --numprocesses=4 --dist=loadfile --no-loadscope-reorder $(ARGS)
 
 lint: .venv/.dev
 	"$(BIN)/ruff" check .
@@ -47,11 +47,11 @@ redis: | .venv/pyvenv.cfg
 
 .venv/.runtime: requirements.txt pyproject.toml | .venv/pyvenv.cfg
 	@echo "Installing Toolwatch and its pinned dependencies; this takes a minute or two"
-	@$(PIP) install --require-hashes --no-deps -r requirements.txt
-	@$(PIP) install --no-deps --editable .
+	@$(INSTALL) --require-hashes --no-deps -r requirements.txt
+	@$(INSTALL) --no-deps --editable .
 	@touch $@
 
 .venv/.dev: requirements-dev.txt .venv/.runtime
 	@echo "Installing the test tools"
-	@$(PIP) install --require-hashes --no-deps -r requirements-dev.txt
+	@$(INSTALL) --require-hashes --no-deps -r requirements-dev.txt
 	@touch $@

@@ -20,6 +20,13 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+# These spend minutes waiting. Started first, they overlap the other files instead of running alone at the end.
+SLOWEST = ("survival", "demo", "deploy", "release")
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.path.parent.name not in SLOWEST)
+
 
 @pytest.fixture(scope="session")
 def shared():

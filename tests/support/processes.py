@@ -46,14 +46,15 @@ def program(*names):
 
 def eventually(probe, *, seconds=60):
     """Polls until `probe` returns something true, and returns that."""
-    deadline, last = time.monotonic() + seconds, None
+    deadline, last, pause = time.monotonic() + seconds, None, 0.05
     while time.monotonic() < deadline:
         try:
             if last := probe():
                 return last
         except (httpx.TransportError, redis.ConnectionError, redis.TimeoutError) as error:
             last = error
-        time.sleep(0.05)
+        time.sleep(pause)
+        pause = min(pause * 1.2, 0.5)  # Polling a slow server hard takes the CPU that it needs.
     raise AssertionError(f"still not true after {seconds} s; last saw {last!r}")
 
 
