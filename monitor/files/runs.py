@@ -34,19 +34,19 @@ DEFAULT_AGENT = "agent"
 _Name = str | int | None
 _Kind = TypeVar("_Kind")
 _PLAIN = Reading()
-_UNREAD_CALLS = Gap(
-    kind="unreadable_span",
-    message='The calls were read from "messages", but "calls" lists more.',
+
+
+def _hidden_calls(message: str, fix: str) -> Gap:
+    return Gap(kind="unreadable_span", message=message, fix=fix, disables=("ungrounded_argument",), hides_calls=True)
+
+
+_UNREAD_CALLS = _hidden_calls(
+    'The calls were read from "messages", but "calls" lists more.',
     fix='Put every call in "messages", or leave them all to "calls".',
-    disables=("ungrounded_argument",),
-    hides_calls=True,
 )
-_UNASKED_RESULT = Gap(
-    kind="unreadable_span",
-    message="The messages hold a tool's result, but not the call that it answers.",
+_UNASKED_RESULT = _hidden_calls(
+    "The messages hold a tool's result, but not the call that it answers.",
     fix="Keep the assistant's message that made the call.",
-    disables=("ungrounded_argument",),
-    hides_calls=True,
 )
 
 
@@ -301,12 +301,9 @@ def _read_tools(offered: list[Json]) -> tuple[Tool, ...]:
 
 
 def _unread_part(kind: str) -> Gap:
-    return Gap(
-        kind="unreadable_span",
-        message=f"A message has a part that may hold a call, marked {kind[:60]!r}.",
+    return _hidden_calls(
+        f"A message has a part that may hold a call, marked {kind[:60]!r}.",
         fix="Write the call in a provider's own form, or remove the part.",
-        disables=("ungrounded_argument",),
-        hides_calls=True,
     )
 
 
