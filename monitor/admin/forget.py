@@ -62,9 +62,10 @@ async def remove(
     run_ids = list({run.id for run in runs})
     for run in runs:
         await Conversations(database).forget(run)
-    forms, found = (await Lookup(database, settings).forms())(kind, value), set(run_ids)
+    forms_of = await Lookup(database, settings).forms()
+    forms, found = forms_of(kind, value), set(run_ids)
     await Memories(database).forget(lambda turn: turn.run_id in found or getattr(turn, kind) in forms)
-    await _forget_waiting_feedback(database, settings, kind, value, runs)
+    await _forget_waiting_feedback(database, forms_of, kind, value, runs)
     await Jobs(database).forget(run_ids)
     await Labels(database).forget(run_ids)
     await AcceptedPaths(database).withdraw(run_ids)
@@ -82,9 +83,8 @@ async def remove(
 
 
 async def _forget_waiting_feedback(
-    database: Database, settings: Settings, kind: str, value: str, runs: Sequence[Trajectory]
+    database: Database, forms: Callable[[str, str], set[str]], kind: str, value: str, runs: Sequence[Trajectory]
 ) -> None:
-    forms = await Lookup(database, settings).forms()
     ids: dict[str, set[str | None]] = defaultdict(set)
     ids[kind].update(forms(kind, value))
     for run in runs:
