@@ -117,7 +117,7 @@ def read(message: Json, extras: Extras | None = None) -> list[Item]:
         replies: list[Item] = [item for item in found if type(item) is Reply]
         return replies or [parts.reply({**message, "content": content})]
     items = parts.read(content if type(content) is list else [content or message.get("refusal")], role, extras)
-    if "tool_calls" in message or "function_call" in message or "invalid_tool_calls" in message:
+    if not message.keys().isdisjoint(_LISTS_OF_CALLS):
         items = _with_listed_calls(items, message, extras)
     if role == "assistant":
         if "parts" in message and "content" in message and _calls_in(sequence(message["content"])) - _tools_of(items):

@@ -36,7 +36,7 @@ class Kind:
     weight: float = 1  # Its priority as the lead, the feature that names an episode. Side effects weigh less.
 
 
-_CALL_IT, _CALL_TOOL, _PASS_IT = "runs that call it", "runs that call {tool}", "runs that pass it"
+_CALL_IT, _PASS_IT = "runs that call it", "runs that pass it"
 _USED, _VISIBLE, _NUMBER = "used\t{tool}\t", "visible\t{tool}\t", "number\t{tool}\t{detail}"
 
 # fmt: off
