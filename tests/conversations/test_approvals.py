@@ -1,15 +1,14 @@
 """Real frameworks that pause for a person, as `record_approvals.py` recorded them."""
 
-import gzip
 from collections import Counter
 from pathlib import Path
 
 import pytest
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from prometheus_client import REGISTRY
 
 import monitor
 from tests.support.pipeline import Pipeline
+from tests.support.recordings import gzipped_request
 from tests.support.spans import Trace, ask, user
 
 RECORDINGS = sorted((Path(__file__).parent / "approvals").glob("*.pb.gz"))
@@ -76,7 +75,7 @@ def counted():
 @each_recording
 async def test_serve_agrees_and_counts_the_call_and_its_decision_once(path, rubric, database):
     pipeline, before = Pipeline(database, rubrics=rubric), counted()
-    await pipeline.send(ExportTraceServiceRequest.FromString(gzip.decompress(path.read_bytes())))
+    await pipeline.send(gzipped_request(path))
     check(await pipeline.drain(), path)
     approval, status, _ = end_of(path)
     assert counted() - before == Counter(filter(None, ["requested", approval, status]))

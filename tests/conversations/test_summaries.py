@@ -1,11 +1,9 @@
 """Real frameworks that summarise a history or write a title, as `record_summaries.py` recorded them."""
 
-import gzip
 from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 import monitor
 from monitor.dialects import Reading
@@ -13,6 +11,7 @@ from monitor.otlp import decode
 from monitor.rebuild import rebuild, rebuild_all, split_runs
 from monitor.span import merge
 from tests.support.pipeline import Pipeline
+from tests.support.recordings import gzipped_request
 from tests.support.spans import Trace, assistant, user
 
 RECORDINGS = sorted((Path(__file__).parent / "summaries").glob("*.pb.gz"))
@@ -33,10 +32,6 @@ each_recording = pytest.mark.parametrize("path", RECORDINGS, ids=lambda path: pa
 def rubric(tmp_path):
     (path := tmp_path / "disks.yaml").write_text(RUBRIC)
     return path
-
-
-def request(path):
-    return ExportTraceServiceRequest.FromString(gzip.decompress(path.read_bytes()))
 
 
 def spoken(messages, kind):
@@ -62,14 +57,14 @@ def test_only_the_user_and_the_agent_speak_and_rules_see_every_turn(path, rubric
 @each_recording
 async def test_serve_agrees(path, rubric, database):
     pipeline = Pipeline(database, rubrics=rubric)
-    await pipeline.send(request(path))
+    await pipeline.send(gzipped_request(path))
     check(await pipeline.drain())
 
 
 @each_recording
 def test_with_no_memory_a_summary_causes_no_false_finding(path, rubric):
     by_trace = {}
-    for span in decode.records(request(path)):
+    for span in decode.records(gzipped_request(path)):
         by_trace.setdefault(span.trace_id, []).append(span)
     runs = [rebuild(run, Reading()) for spans in by_trace.values() for run in split_runs(merge(spans), Reading())]
     scored = monitor.evaluate([replace(run, conversation_id=None) for run in runs], rubrics=rubric).trajectories

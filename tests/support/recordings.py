@@ -1,5 +1,6 @@
 """Traces of real frameworks: this repository's recordings, and the captures and cases in ../shared."""
 
+import gzip
 from functools import cache
 from pathlib import Path
 
@@ -16,6 +17,10 @@ def requests(path):
         is_logs = ".logs." in path.name or body.startswith(b'{"resourceLogs"')
         parse = wire.from_protobuf if path.suffix == ".pb" else wire.from_json
         yield parse(body, ExportLogsServiceRequest if is_logs else ExportTraceServiceRequest)
+
+
+def gzipped_request(path):
+    return ExportTraceServiceRequest.FromString(gzip.decompress(path.read_bytes()))
 
 
 def records(paths):
