@@ -1,3 +1,4 @@
+import gc
 import os
 import uuid
 from contextlib import ExitStack
@@ -14,14 +15,16 @@ os.environ |= {
     "LANGSMITH_TRACING": "false",
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "NO_PROXY": "127.0.0.1,localhost",
+    "GOGC": "400",  # promtool, Helm and the API server then collect garbage less often.
 }
+gc.set_threshold(50_000)  # At the default, a worker keeps scanning its imports and the tests' large inputs.
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
 )
 settings.load_profile("seeded")
 
-# These spend minutes waiting. Started first, they overlap the other files instead of running alone at the end.
-SLOWEST = ("survival", "demo", "deploy", "release")
+# These have the long files. Started first, they overlap the others instead of running alone at the end.
+SLOWEST = ("survival", "demo", "deploy", "release", "live", "web")
 
 
 def pytest_collection_modifyitems(items):

@@ -6,7 +6,6 @@ import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.stats import binomtest
 
 from monitor.drift.baseline import FULL_RUNS, MOST_FEATURES
 from monitor.drift.detector import MOST_TRACKS, Detector
@@ -41,6 +40,8 @@ def accept(watch):
 
 @given(st.integers(1, 5000), st.floats(0, 1))
 def test_bounds_agree_with_scipy(runs, rate):
+    from scipy.stats import binomtest  # Slow to import, and only one worker needs it.
+
     hits = round(runs * rate)
     expected = binomtest(hits, runs).proportion_ci(0.98, "exact" if hits in (0, runs) else "wilsoncc")
     assert bounds(hits, runs) == pytest.approx(tuple(expected), abs=1e-3)

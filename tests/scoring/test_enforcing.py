@@ -1,14 +1,12 @@
-"""Runs the examples in docs/enforcing.md, in the real frameworks, with a scripted model."""
+"""Runs the examples in docs/enforcing.md, in the real frameworks, with a scripted model.
+
+Each test imports its own framework: at the top, every worker would spend seconds on both.
+"""
 
 import re
 import shutil
 
 import pytest
-from langchain_core.messages import AIMessage, ToolMessage
-from langgraph.graph import START, MessagesState, StateGraph
-from langgraph.prebuilt import tools_condition
-from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart, ToolReturnPart
-from pydantic_ai.models.function import FunctionModel
 
 from tests.support.processes import ROOT
 
@@ -69,6 +67,10 @@ def test_the_first_example():
 
 
 def test_langgraph():
+    from langchain_core.messages import AIMessage, ToolMessage
+    from langgraph.graph import START, MessagesState, StateGraph
+    from langgraph.prebuilt import tools_condition
+
     steps = iter(enumerate(STEPS))
 
     def model(state):
@@ -86,6 +88,9 @@ def test_langgraph():
 
 
 async def test_pydantic_ai():
+    from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart, ToolReturnPart
+    from pydantic_ai.models.function import FunctionModel
+
     steps = iter(STEPS)
 
     def model(messages, info):

@@ -206,6 +206,8 @@ class Serve(Process):
 
     def metric(self, name, /, **labels):
         """The sum of the series of toolwatch_<name> that have these labels."""
-        families = text_string_to_metric_families(self.web.get("/metrics").text)
+        lines = self.web.get("/metrics").text.split("\n")
+        # Tests poll this, and parsing every line would cost more than the scrape.
+        families = text_string_to_metric_families("\n".join(line for line in lines if f"toolwatch_{name}" in line))
         samples = (sample for family in families for sample in family.samples if sample.name == f"toolwatch_{name}")
         return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())

@@ -54,6 +54,8 @@ ana, ben = _person("Ana"), _person("Ben")
 @pytest.fixture
 async def browser():
     async with async_playwright() as playwright:
-        chromium = await playwright.chromium.launch(executable_path=program("chromium", "chromium-browser", "chrome"))
+        # The shell is the same engine, and does not spend seconds on drawing a browser's own windows.
+        path = program("chromium-headless-shell", "chromium", "chromium-browser", "chrome")
+        chromium = await playwright.chromium.launch(executable_path=path)
         yield chromium
         await chromium.close()

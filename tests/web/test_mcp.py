@@ -3,8 +3,6 @@
 import json
 import os
 
-from mcp import Client, StdioServerParameters
-
 from tests.support import traces
 from tests.support.processes import TOOLWATCH, free_port
 
@@ -13,6 +11,8 @@ DRAFT = "name: draft\nrules:\n  - {name: no-refunds, forbid: issue_refund}\n"
 
 
 def client(url, **env):
+    from mcp import Client, StdioServerParameters  # Slow to import, and only one worker needs it.
+
     arguments = [*TOOLWATCH[1:], "mcp", "--url", url]
     return Client(StdioServerParameters(command=TOOLWATCH[0], args=arguments, env=os.environ | env))
 
