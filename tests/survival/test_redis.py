@@ -88,8 +88,11 @@ def cluster(start, tmp_path):
         for other, bus in zip(nodes, buses, strict=True):
             node.client.execute_command("CLUSTER", "MEET", "127.0.0.1", other.port, bus)
     eventually(lambda: all(b"state:ok" in node.client.execute_command("CLUSTER", "INFO") for node in nodes))
-    replica.client.execute_command("CLUSTER", "REPLICATE", primary.client.execute_command("CLUSTER", "MYID"))
+    primary_id = primary.client.execute_command("CLUSTER", "MYID")
+    replica.client.execute_command("CLUSTER", "REPLICATE", primary_id)
     eventually(lambda: replica.client.info("replication")["master_link_status"] == "up")
+    # A primary ignores a request to fail over until gossip has told it that the sender is its replica.
+    eventually(lambda: primary.client.execute_command("CLUSTER", "REPLICAS", primary_id))
     return nodes
 
 
