@@ -28,7 +28,7 @@ groups:
       - record: toolwatch:verdicts:increase3h
         expr: |
           sum by (agent, version, environment, rubric, criterion) (
-            increase(toolwatch_verdicts_total{verdict=~"pass|fail"}[3h]))
+            increase(toolwatch_verdicts_sampled_total[3h]))
       - record: toolwatch:verdicts_weighted:increase3h
         expr: |
           sum by (agent, version, environment, rubric, criterion, verdict) (

@@ -65,11 +65,13 @@ def grades(now, outcomes=("pass", "fail"), usual=(9.5, 0.5), basis="checks", **l
     )
 
 
-def verdicts(judged, weighted):
-    shared = {"by": "verdict", "good": ("pass", "fail"), "rubric": "refunds", "criterion": "on-task"}
-    return rollout("verdicts_total", usual=(0.8, 0.2), now=judged, **shared) + rollout(
-        "verdicts_weighted_total", usual=(9, 1), now=weighted, **shared
-    )
+def verdicts(sampled, weighted, requested=0):
+    question, answers = {"rubric": "refunds", "criterion": "on-task"}, ("verdict", ("pass", "fail"))
+    return [
+        *rollout("verdicts_total", *answers, usual=(0.8, 0.2), now=(sampled[0], sampled[1] + requested), **question),
+        *rollout("verdicts_weighted_total", *answers, usual=(9, 1), now=weighted, **question),
+        *rollout("verdicts_sampled_total", "criterion", ["on-task"], usual=[1], now=[sum(sampled)], rubric="refunds"),
+    ]
 
 
 def violations(broken, runs):
@@ -163,6 +165,7 @@ CASES = [
          NEW | {"rubric": "refunds", "criterion": "on-task"}, f"{NEW_RUNS}&criterion=on-task"),
     Case("PassRateFalling", "only the sample is worse", verdicts((0.4, 0.6), (9, 1)), 600),
     Case("PassRateFalling", "few verdicts", verdicts((0.05, 0.1), (1, 9)), 600),
+    Case("PassRateFalling", "few in the sample, many on request", verdicts((0.05, 0.1), (1, 9), requested=1), 600),
 
     Case("RuleViolations", "one run in twenty", violations("0+1x60", "0+20x60"), 40,
          "support 1.5.0 broke the rule policy-first in 5% of the last 30 minutes' runs",

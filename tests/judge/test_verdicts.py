@@ -67,6 +67,7 @@ async def test_weighted_verdicts_stand_for_the_runs_not_sampled(rig):
     runs = await rig.judge(*(a_run(id=f"run-{index}") for index in range(200)))
     weights = [1 / run.judging[0].chance for run in runs if run.verdicts]
     assert rig.metric("verdicts_total", criterion="polite") == len(weights) < 80
+    assert rig.metric("verdicts_sampled_total", criterion="polite") == len(weights)
     assert rig.metric("verdicts_weighted_total", criterion="polite") == pytest.approx(sum(weights))
     assert rig.metric("sampling_decisions_total") == 200
 
@@ -284,7 +285,7 @@ async def test_a_run_judged_on_request_is_judged_once_and_stays_out_of_the_estim
     (run,) = await rig.drain([run])
 
     assert (run.judging[0].state, run.judging[0].reason, run.judging[0].chance) == ("judged", "requested", None)
-    assert (rig.metric("verdicts_total"), rig.metric("verdicts_weighted_total")) == (2, 0)
+    assert [rig.metric(f"verdicts_{kind}") for kind in ("total", "weighted_total", "sampled_total")] == [2, 0, 0]
     assert await rig.dispatcher.judge_now(run.id, rig.rubrics.current) == []
     assert await rig.dispatcher.judge_now("missing", rig.rubrics.current) is None
     assert len(rig.provider.requests) == 1

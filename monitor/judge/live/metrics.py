@@ -24,6 +24,9 @@ _VERDICTS = LABELS.track(Counter("toolwatch_verdicts", "Verdicts, by criterion."
 _WEIGHTED = LABELS.track(
     Counter("toolwatch_verdicts_weighted", "Verdicts, each as 1 / its run's chance of being sampled.", _OF_VERDICT)
 )
+_SAMPLE_SIZE = LABELS.track(
+    Counter("toolwatch_verdicts_sampled", "Passes and fails in the random sample.", [*OF_RUN, "rubric", "criterion"])
+)
 _SCORE = LABELS.track(
     Histogram(
         "toolwatch_judge_score",
@@ -62,6 +65,7 @@ def prepare(run: Trajectory, rubric: Rubric) -> None:
     who = LABELS.of_run(run)
     _SCORE.labels(who[0], rubric.name)
     for criterion in rubric.criteria:
+        _SAMPLE_SIZE.labels(*who, rubric.name, criterion.name)
         for answer in get_args(Answer):
             for counter in (_VERDICTS, _WEIGHTED):
                 counter.labels(*who, rubric.name, criterion.name, answer)
@@ -70,9 +74,10 @@ def prepare(run: Trajectory, rubric: Rubric) -> None:
 def count_verdicts(run: Trajectory, verdicts: Sequence[Verdict], chance: float | None) -> None:
     who = LABELS.of_run(run)
     for verdict in verdicts:
-        labels = *who, verdict.rubric, verdict.criterion, verdict.verdict
-        _VERDICTS.labels(*labels).inc()
-        _WEIGHTED.labels(*labels).inc(1 / chance if chance else 0)
+        question = *who, verdict.rubric, verdict.criterion
+        _VERDICTS.labels(*question, verdict.verdict).inc()
+        _WEIGHTED.labels(*question, verdict.verdict).inc(1 / chance if chance else 0)
+        _SAMPLE_SIZE.labels(*question).inc(bool(chance) and verdict.verdict in ("pass", "fail"))
     if decided := [verdict.verdict == "pass" for verdict in verdicts if verdict.verdict in ("pass", "fail")]:
         _SCORE.labels(who[0], verdicts[0].rubric).observe(sum(decided) / len(decided))
 
