@@ -1,6 +1,6 @@
 """Turns claimed traces into runs that are not yet checked or redacted. No I/O."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from hashlib import blake2b
 
 import msgspec
@@ -39,27 +39,28 @@ class _Trace(Struct, gc=False):
     compactor: Compactor | None
 
     @classmethod
-    def of(cls, claim: Claim) -> "_Trace":
+    def of(cls, claim: Claim, data: bytes) -> "_Trace":
         compactor = Compactor() if claim.long else None
-        records = list(parcels.unpack(claim.trace_id, claim.parcels, compactor))
+        records = list(parcels.unpack(claim.trace_id, data, compactor))
         return cls(claim, _decode_state(claim.state) if claim.state else TraceState(), records, compactor)
 
 
-def rebuild_claims(claims: Sequence[Claim], reading: Reading) -> list[Outcome]:
+def rebuild_claims(claims: Sequence[Claim], spools: Mapping[str, bytes], reading: Reading) -> list[Outcome]:
+    """`spools` has each claim's parcels, by trace id."""
     groups = (claims[at : at + _GROUP] for at in range(0, len(claims), _GROUP))
-    return [outcome for group in groups for outcome in _rebuild(group, reading)]
+    return [outcome for group in groups for outcome in _rebuild(group, spools, reading)]
 
 
-def _rebuild(claims: Sequence[Claim], reading: Reading) -> list[Outcome]:
+def _rebuild(claims: Sequence[Claim], spools: Mapping[str, bytes], reading: Reading) -> list[Outcome]:
     try:
         if any(claim.claims > spool.MOST_CLAIMS for claim in claims):
             raise RuntimeError("every evaluator that took this trace has died")
-        traces = [_Trace.of(claim) for claim in claims]
+        traces = [_Trace.of(claim, spools[claim.trace_id]) for claim in claims]
         closings = [_close(trace, reading) for trace in traces]
         return [_outcome(trace, closed, rest, reading) for trace, (closed, rest) in zip(traces, closings, strict=True)]
     except Exception as error:
         if len(claims) > 1:  # Only the trace at fault is given up.
-            return [outcome for claim in claims for outcome in _rebuild([claim], reading)]
+            return [outcome for claim in claims for outcome in _rebuild([claim], spools, reading)]
         (claim,) = claims
         run = stand_in(claim, blake2b(claim.head, digest_size=12).hexdigest(), error)
         return [Outcome(claim, claim.state, [run], dropped={"unreadable": claim.agent_spans, "duplicate": 0})]

@@ -8,10 +8,10 @@ from collections.abc import Collection, Mapping, Sequence
 from operator import attrgetter
 from typing import NamedTuple
 
-import msgspec
 from cachetools import TTLCache
 from msgspec.structs import replace
 
+from monitor import codec
 from monitor.roles.outcome import Outcome
 from monitor.rubric import Rubric
 from monitor.store.memories import MemoryUpdate
@@ -38,7 +38,8 @@ class FirstResults:
         if outcome.claim.is_loop or outcome.call_key or len(outcome.memories) != 1:
             return
         [(key, change)] = outcome.memories.items()
-        size = len(msgspec.json.encode((outcome.runs, outcome.late_tops))) + len(outcome.state) + len(change.after)
+        runs = *outcome.runs, *outcome.late_tops.values()
+        size = sum(map(len, (*map(codec.encode, runs), outcome.state, change.after)))
         self._entries.expire()
         # When full, the newest is left out: the oldest is the next to be asked for.
         if change.after and self._entries.currsize + size <= _MOST_BYTES:
@@ -65,4 +66,4 @@ def outdated(kept: Collection[Outcome], stored: Mapping[str, bytes], in_batch: s
 
 def _fingerprint(claim: Claim) -> Claim:
     """Equal for two claims of an unchanged trace. The head starts with the count of claims, then describes the rest."""
-    return replace(claim, parcels=b"", claims=0, head=claim.head[1:])
+    return replace(claim, claims=0, head=claim.head[1:])

@@ -103,7 +103,7 @@ local function beat()
 end
 
 -- ARGV[4] is the batch's raw bytes; then trace ids. Returns the time, then each one's id, whether it is long, whether
--- it is idle, the first piece of its spool, the spool's length, and its state.
+-- it is idle, its head, its spool's length, and its state. Parcels are read apart, as Lua hashes every byte of a string.
 local function claim()
   local room, claimed, latest = tonumber(ARGV[4]), {now}, beat()
   for index = 0, #ARGV - 5 do
@@ -119,13 +119,13 @@ local function claim()
         if weight > room and #claimed > 1 then break end
         room = room - weight
         redis.call('ZADD', due, now + math.min(LEASE_MS + raw / 1000, LONGEST_LEASE_MS), id)
-        redis.call('SETRANGE', key, 0, string.char(math.min(claims + 1, 255)))
+        local count = string.char(math.min(claims + 1, 255))
+        local length = redis.call('SETRANGE', key, 0, count)
         local memory = redis.call('GET', KEYS[7 + 2 * index]) or ''
         local long = is_long(first, raw, size, spans) and 1 or 0
         -- A full trace is quiet because its spans are refused, not because its agent has stopped.
         local is_idle = now - last >= idle and not is_full(raw, size, spans) and 1 or 0
-        local piece = redis.call('GETRANGE', key, 0, PIECE_BYTES - 1)
-        claimed[#claimed + 1] = {id, long, is_idle, piece, redis.call('STRLEN', key), memory}
+        claimed[#claimed + 1] = {id, long, is_idle, count .. head:sub(2), length, memory}
       end
     end
   end

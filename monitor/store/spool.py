@@ -26,7 +26,6 @@ _CONSTANTS = {
     "MOST_RAW_BYTES": MOST_RAW_BYTES,
     "MOST_BYTES": MOST_BYTES,
     "MOST_SPANS": MOST_SPANS,
-    "PIECE_BYTES": PIECE_BYTES,
     # A trace is compacted at the last two, and at these, which count from its last compaction.
     "LONG_RAW_BYTES": 64 * MIB,
     "LONG_MS": 3600_000,
@@ -55,11 +54,11 @@ _MEMORY_KEY_BYTES = 180
 _BATCH_TRACES, _BATCH_BYTES = 256, 4 * MIB
 
 
-class Claim(Struct, frozen=True, kw_only=True, gc=False):
-    """A trace that is due, as it was when read."""
+class Claim(Struct, frozen=True, gc=False):
+    """A trace that is due, as it was when leased. `Spool.read` gives its parcels."""
 
     trace_id: str
-    parcels: bytes
+    length: int  # Of its spool, in bytes.
     state: bytes  # What the trace has yielded so far.
     long: bool  # It is due because of its size or age, so its agent may still be sending.
     old: bool  # Because of its age.
@@ -111,16 +110,19 @@ class Spool:
         return [parcels[index] for index in reply[1]]
 
     async def copy(self, moves: Sequence[tuple[Claim, str]]) -> set[str]:
-        """Adds each claim's parcels to the spool of a loop. Returns the ids of the traces whose loop was full.
+        """Adds each claim's parcels to the spool of a loop. Returns the ids of the traces that must be tried again.
 
         The claims are to be released next, so this goes on when Redis is full. If it is repeated, they are duplicates.
         """
-        parcels = [
-            Parcel(loop, claim.parcels, int(_HEAD.unpack(claim.head)[4]), claim.agent_spans, 1, has_root=True)
+        read = await self.read([claim for claim, _ in moves])
+        parcels = {
+            claim.trace_id: Parcel(loop, data, int(_HEAD.unpack(claim.head)[4]), claim.agent_spans, 1, has_root=True)
             for claim, loop in moves
-        ]
-        refused, _ = await self._add(self._drain, parcels, 2**53)
-        return {moves[index][0].trace_id for index in refused}
+            if (data := read.get(claim.trace_id))
+        }
+        refused, _ = await self._add(self._drain, list(parcels.values()), 2**53)
+        copied = {trace_id for index, trace_id in enumerate(parcels) if index not in refused}
+        return {claim.trace_id for claim, _ in moves} - copied
 
     async def notes(self, keys: Sequence[str]) -> dict[str, str]:
         values = await self._database.redis.mget([self._note_prefix + key for key in keys]) if keys else []
@@ -148,18 +150,29 @@ class Spool:
         claims = [
             Claim(
                 trace_id=trace_id.decode(),
-                parcels=spool[_HEAD.size :],
+                length=length,
                 state=state,
                 long=bool(long),
-                old=now_ms - _HEAD.unpack_from(spool)[2] >= _CONSTANTS["LONG_MS"],
+                old=now_ms - _HEAD.unpack(head)[2] >= _CONSTANTS["LONG_MS"],
                 idle=bool(idle),
-                claims=spool[0],
-                head=spool[: _HEAD.size],
+                claims=head[0],
+                head=head,
             )
-            for trace_id, long, idle, piece, length, state in claimed
-            if (spool := piece if len(piece) == length else await self._read_rest(trace_id.decode(), piece, length))
+            for trace_id, long, idle, head, length, state in claimed
         ]
         return claims, len(claims) < len(due) or len(due) == _BATCH_TRACES
+
+    async def read(self, claims: Sequence[Claim]) -> dict[str, bytes]:
+        """The claimed parcels, by trace id. A spool that has been compacted or ended since its claim is left out."""
+        small = [claim.trace_id for claim in claims if claim.length <= PIECE_BYTES]
+        values = await self._database.redis.mget([self._spool_prefix + key for key in small]) if small else []
+        spools, read = dict(zip(small, values, strict=True)), {}
+        for claim in claims:
+            spool = spools[claim.trace_id] if claim.trace_id in spools else await self._read_in_pieces(claim)
+            # Until then, a spool only grows, and keeps the time of its first parcel.
+            if spool and spool[2:10] == claim.head[2:10] and len(spool) >= claim.length:
+                read[claim.trace_id] = spool[_HEAD.size : claim.length]
+        return read
 
     async def isolate(self, claims: Sequence[Claim]) -> None:
         """After a batch has killed its worker: each of its traces is tried once more, alone, and then given up."""
@@ -197,11 +210,10 @@ class Spool:
         step.expect("GETRANGE", key, 2, 9, reply=claim.head[2:10], tag=claim.trace_id)
         step.expect("GET", state_key, reply=claim.state, tag=claim.trace_id)
         step.add("SET", state_key, state, "EX", 2 * MEMORY_SECONDS)  # The next compaction may be an hour away.
-        growth = len(rest.data) - len(claim.parcels)
+        growth = _HEAD.size + len(rest.data) - claim.length
         # It counts as one batch at most: enough to be claimed alone, and far from being long again.
         changes = min(rest.raw_bytes, _BATCH_BYTES) - raw, growth, rest.agent_spans - spans
-        length, restart = _HEAD.size + len(claim.parcels), max(int(now * 1000), first + 1)
-        step.add("COMPACT_SPOOL", key, length, rest.data, restart, *changes)
+        step.add("COMPACT_SPOOL", key, claim.length, rest.data, max(int(now * 1000), first + 1), *changes)
         step.add("INCRBY", self._bytes, growth)
         step.add("ZADD", self._due, now * 1000 + self._settle_ms, claim.trace_id)
 
@@ -252,13 +264,12 @@ class Spool:
         """Whether spans with no agent activity came within about the last minute."""
         return bool(await self._database.redis.exists(self._link_bytes))
 
-    async def _read_rest(self, trace_id: str, piece: bytes, length: int) -> bytes | None:
-        """The spool's first `length` bytes, or None if another evaluator has compacted or ended it meanwhile."""
-        redis, key, pieces = self._database.redis, self._spool_prefix + trace_id, [piece]
-        for start in range(len(piece), length, PIECE_BYTES):
-            pieces.append(await redis.getrange(key, start, min(start + PIECE_BYTES, length) - 1))
-        # Until then, a spool only grows, and keeps the time of its first parcel.
-        return b"".join(pieces) if await redis.getrange(key, 2, 9) == piece[2:10] else None
+    async def _read_in_pieces(self, claim: Claim) -> bytes:
+        """The head is read last, so that it shows a change made between two pieces."""
+        redis, key, pieces = self._database.redis, self._spool_prefix + claim.trace_id, []
+        for start in range(_HEAD.size, claim.length, PIECE_BYTES):
+            pieces.append(await redis.getrange(key, start, min(start + PIECE_BYTES, claim.length) - 1))
+        return b"".join([await redis.getrange(key, 0, _HEAD.size - 1), *pieces])
 
     def _memory_tally(self, minute: int) -> str:
         return self._database.key("memory-bytes", str(minute))

@@ -203,7 +203,7 @@ async def test_a_large_spool_is_read_in_pieces_so_that_no_reply_times_out(pipeli
 
     monkeypatch.setattr(database.redis, "getrange", getrange_as_it_changes)
     claims, _ = await pipeline.spool.claim()
-    assert [claim.parcels == data for claim in claims] == ([] if meanwhile == "ended" else [True])
+    assert await pipeline.spool.read(claims) == ({} if meanwhile == "ended" else {parcel.trace_id: data})
     assert max(sizes) == PIECE_BYTES
 
 

@@ -17,7 +17,7 @@ def replica(database, tmp_path):
 def rebuilt(monkeypatch):
     """Every claim that was rebuilt."""
     seen, rebuild = [], rebuilding.rebuild_claims
-    monkeypatch.setattr(rebuilding, "rebuild_claims", lambda claims, how: seen.extend(claims) or rebuild(claims, how))
+    monkeypatch.setattr(rebuilding, "rebuild_claims", lambda claims, *how: seen.extend(claims) or rebuild(claims, *how))
     return seen
 
 

@@ -9,7 +9,8 @@ from monitor.errors import Unavailable
 from monitor.redact import Redactor
 from monitor.roles.assessor import Assessor
 from monitor.scoring import redacting
-from monitor.store.spool import MOST_CLAIMS
+from monitor.settings import Settings
+from monitor.store.spool import LOOP, MOST_CLAIMS
 from tests.support import traces
 from tests.support.pipeline import Pipeline, dropped
 
@@ -209,6 +210,29 @@ async def test_two_evaluators_with_one_trace_store_it_once(pipeline, database):
     pipeline.spool.release(step, [(stale, b"")], await database.now())
     assert await step.commit() == {stale.trace_id}
     assert await pipeline.spooled_bytes() == 0
+
+
+@pytest.mark.parametrize("resent", [False, True])
+async def test_a_trace_that_another_evaluator_stored_since_its_claim_is_not_read(pipeline, database, resent):
+    await pipeline.send(spans := traces.run())
+    await pipeline.spool.beat()
+    [stale], _ = await pipeline.spool.claim()
+    await pipeline.end_leases()
+    assert len(await pipeline.drain()) == 1
+    if resent:
+        await pipeline.send(spans, spans)
+    assert await Assessor(Settings(), database).assess([stale], ()) == []
+    assert await pipeline.spool.copy([(stale, LOOP + "other")]) == {stale.trace_id}
+
+
+async def test_parcels_that_come_after_a_claim_are_not_read_with_it(pipeline):
+    *steps, root = traces.run()
+    await pipeline.send([root])
+    await pipeline.spool.beat()
+    claims, _ = await pipeline.spool.claim()
+    before = await pipeline.spool.read(claims)
+    await pipeline.send(steps)
+    assert await pipeline.spool.read(claims) == before != {}
 
 
 async def test_a_stored_run_resent_after_its_memory_expired_changes_nothing(pipeline, database):
