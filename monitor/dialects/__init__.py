@@ -60,6 +60,7 @@ _FRAMEWORKS = (pydantic_ai, adk, strands, openai_agents, openlit, smolagents, an
 _PRODUCTS = (claude_code, pipecat)
 
 _READERS: dict[str, _Reader] = {key: each.read for each in _CONVENTIONS for key in each.KEYS}
+_PRECEDENCE = {key: place for place, key in enumerate(_READERS)}
 _GATHERERS: dict[_Reader, _Gatherer] = {each.read: each.gather for each in (claude_code, codex, mlflow)}
 _LOGS = frozenset((*genai.MESSAGE_EVENTS, genai.CHOICE, genai.DETAILS, *claude_code.LOGS, *codex.LOGS))
 
@@ -102,16 +103,15 @@ def _read(span: Span) -> tuple[_Reader, Step] | None:
         step = reader(span)
         return (reader, step) if step else None
     attributes = span.attributes
-    for key, reader in _READERS.items():
-        if key in attributes:
-            if step := reader(span):
-                if reader is not genai.read and "gen_ai.input.messages" in attributes:
-                    step.fill_from(genai.read_as(step.kind, span))
-                step = refine(step) if refine else step
-                return (reader, step) if step else None
-            # The convention skipped its own span, such as an embedding's. A later one might take it for a model call.
-            if "gen_ai.operation.name" not in attributes and key not in pydantic_ai.KEYS:
-                return None
+    for key in sorted(attributes.keys() & _READERS.keys(), key=_PRECEDENCE.__getitem__):
+        if step := (reader := _READERS[key])(span):
+            if reader is not genai.read and "gen_ai.input.messages" in attributes:
+                step.fill_from(genai.read_as(step.kind, span))
+            step = refine(step) if refine else step
+            return (reader, step) if step else None
+        # The convention skipped its own span, such as an embedding's. A later one might take it for a model call.
+        if "gen_ai.operation.name" not in attributes and key not in pydantic_ai.KEYS:
+            return None
     return None
 
 

@@ -1,7 +1,7 @@
 """The tools offered to a model, in any provider's form."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -39,10 +39,14 @@ class ToolList(NamedTuple):
 def read(value: Json) -> ToolList:
     """Reads a definition or a list of them, as values or JSON text. An unreadable entry is counted and skipped."""
     if isinstance(value, str):
-        if len(value) > LONGEST_CACHED:
-            return _from_text(value)
-        return _from_short_text(value) if len(value) <= _SHORT else _from_long_text(value)
-    listings = [read(item) if isinstance(item, str) else _entry(item) for item in _listed(value)]
+        return _from_known_text(value, len(value))
+    if isinstance(value, list) and set(map(type, value)) == {str}:
+        return _from_known_text(tuple(value), sum(map(len, value)) + _ENTRY_LENGTH * len(value))
+    return _from_entries(_listed(value))
+
+
+def _from_entries(entries: Iterable[Json]) -> ToolList:
+    listings = [read(item) if isinstance(item, str) else _entry(item) for item in entries]
     found = [tool for listing in listings for tool in listing.tools]
     by_name = {tool.name: tool for tool in found}
     if len(by_name) < len(found):
@@ -74,7 +78,15 @@ def _listed(value: Json) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-def _from_text(source: str) -> ToolList:
+def _from_known_text(source: str | tuple[str, ...], length: int) -> ToolList:
+    if length > LONGEST_CACHED:
+        return _from_text(source)
+    return _from_short_text(source) if length <= _SHORT else _from_long_text(source)
+
+
+def _from_text(source: str | tuple[str, ...]) -> ToolList:
+    if isinstance(source, tuple):
+        return _from_entries(source)
     try:
         value = parse(source)
     except Unreadable:
@@ -83,7 +95,7 @@ def _from_text(source: str) -> ToolList:
 
 
 # Every model call of every run repeats the same text. Two caches bound the text that is kept, to about 7 MB.
-_SHORT = 4000
+_SHORT, _ENTRY_LENGTH = 4000, 64
 _from_short_text, _from_long_text = lru_cache(1024)(_from_text), lru_cache(32)(_from_text)
 
 

@@ -52,7 +52,7 @@ _IDS = (*_CALL_IDS, "id")
 _NAMES = ("name", "toolName", "tool_name")
 _ARGUMENTS = ("arguments", "args", "input")
 _RESULTS = ("response", "result", "content", "output", "server_tool_call_response", "tools")
-_PROVIDER_MARKS = frozenset(("builtin", "providerExecuted", "toolset_name"))
+_PROVIDER_MARKS = ("builtin", "providerExecuted", "toolset_name")
 _HOSTED_TYPES = ("server_tool_use", "server_tool_call", "mcp_tool_use")
 _HOSTED_ARGUMENTS = frozenset(("action", "queries", "code", "server_tool_call", "tool_type"))
 _HOSTED_RESULTS = ("output", "outputs", "results", "result")
@@ -181,7 +181,7 @@ def request(call: _Part) -> Request | None:
         given = _server_tool_arguments(call)
     elif given == {} and call.get("partial_json"):  # LangChain leaves streamed arguments there.
         given = call["partial_json"]
-    hosted = kind in _HOSTED_TYPES or any(call[mark] for mark in _PROVIDER_MARKS.intersection(call))
+    hosted = kind in _HOSTED_TYPES or any(map(call.get, _PROVIDER_MARKS))
     return Request(tool, label(first(call, *_IDS)), *arguments(given), hosted=hosted)
 
 

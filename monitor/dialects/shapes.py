@@ -6,10 +6,11 @@ from functools import lru_cache
 from typing import Any, Literal
 
 from monitor.dialects import gemini, parts
+from monitor.dialects.instructions import parse_messages
 from monitor.dialects.items import Extras, Item, Reply, Request, Role, Text
 from monitor.dialects.parts import arguments
 from monitor.dialects.results import result, unblocked, unwrapped
-from monitor.dialects.values import Lazy, Unreadable, label, looks_like_json, loosely, mapping, parse, sequence
+from monitor.dialects.values import Lazy, Unreadable, label, looks_like_json, loosely, mapping, sequence
 from monitor.trajectory import Json
 
 __all__ = [
@@ -38,6 +39,7 @@ _ENVELOPES = (
     *("inputs", "outputs", "input", "output", "prompt"),
 )
 _LISTS_OF_CALLS = ("tool_calls", "invalid_tool_calls", "function_call")
+_USUAL_KEYS = frozenset(("role", "parts", "content", "finish_reason", *_LISTS_OF_CALLS))
 _NAMED_LIKE_CALLS = re.compile(r"(tool|function)_(call|use|request|invocation|output)s?|executed_tools")
 
 
@@ -46,7 +48,7 @@ def messages(value: Json, role: Role) -> Sequence[Any]:
     if type(value) is Lazy:
         return value
     if isinstance(value, str) and looks_like_json(value):
-        value = parse(value)
+        value = parse_messages(value)
     found = _unpack(value, role, 8)
     if not found and value not in ([], {}, ""):
         raise Unreadable("holds no messages of a known shape")
@@ -122,7 +124,8 @@ def read(message: Json, extras: Extras | None = None) -> list[Item]:
     if role == "assistant":
         if "parts" in message and "content" in message and _calls_in(sequence(message["content"])) - _tools_of(items):
             extras.unread.append("content")
-        extras.unread += _unread_keys(message, has_calls=any(type(item) is Request for item in items))
+        if not _USUAL_KEYS.issuperset(message):
+            extras.unread += _unread_keys(message, has_calls=Request in map(type, items))
     return items
 
 

@@ -7,6 +7,7 @@ import msgspec
 from msgspec import structs
 from sqlalchemy import BigInteger, ColumnElement, Connection, bindparam, delete, exists, func, insert, select, update
 
+from monitor import codec
 from monitor.faults import problems_of
 from monitor.history import compression, trends
 from monitor.history.facets import facets_of, words_of
@@ -21,7 +22,6 @@ from monitor.trajectory import Tool, Trajectory
 _RUN_BYTES, _FAULT_BYTES = {"sqlite": 400, "postgresql": 750}, 300
 _TERM_COPIES = 2  # In the run's row, and in the inverted index.
 
-_encode = msgspec.json.Encoder().encode
 _decode_record = msgspec.json.Decoder(Trajectory).decode
 _decode_fields = msgspec.msgpack.Decoder(dict[str, bytes]).decode
 
@@ -143,19 +143,20 @@ def _insert(connection: Connection, new: Sequence[Stored], derived: dict[int, tu
         return 0
     pack, shared = compression.compressor(), dict[bytes, int]()
 
-    def share(value: object) -> int | None:
-        if value is not None and (text := _encode(value)) not in shared:
+    def share(text: bytes) -> int | None:
+        if text != codec.NULL and text not in shared:
             shared[text] = hash64(text)
-        return None if value is None else shared[text]
+        return shared.get(text)
 
     run_rows, body_rows, total = [], [], 0
     for stored in new:
         run, fields, (flagged, size) = stored.record, _packed(stored), derived[stored.at]
-        record = pack(_encode(structs.replace(run, instructions=None, tools=None)))
+        rest, (instructions, tools) = codec.split(run)
+        record = pack(rest)
         size += _RUN_BYTES[connection.dialect.name] + len(record) + len(fields or b"")
         body_rows.append({"at": stored.at, "record": record, "fields": fields})
         names = {"id": run.id, "agent": storable(stored.agent), "version": storable(run.version)}
-        prompt = {"instructions": share(run.instructions), "tools": share(run.tools)}
+        prompt = {"instructions": share(instructions), "tools": share(tools)}
         run_rows.append({"at": stored.at, "flagged": flagged, "bytes": size, **names, **prompt})
         total += size
     connection.execute(insert(runs), run_rows)

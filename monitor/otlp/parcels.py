@@ -8,6 +8,7 @@ their protobuf bytes. Any other span is kept only because it may join agent span
 import struct
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -19,7 +20,7 @@ from opentelemetry.proto.logs.v1 import logs_pb2
 from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 from opentelemetry.proto.trace.v1 import trace_pb2
 
-from monitor import dialects
+from monitor import dialects, zstd
 from monitor.dialects.attributes import may_be_own
 from monitor.otlp import decode
 from monitor.otlp.compaction import Compactor
@@ -32,6 +33,7 @@ _EVALUATION = "gen_ai.evaluation.result"
 _FRAME_HEAD = struct.Struct(">IB")  # The length, and the kind.
 _PLAIN, _COMPRESSED, _COMPACTED = range(3)  # Only an evaluator writes the last kind, as a spool's first frame.
 _FRAME_BYTES = 4 * 2**20
+_LARGEST_CACHED_RESOURCE = 2**12
 _MOST_OWN_BYTES = 2**14  # For an attribute of the application on a link, which may be a whole object of metadata.
 
 _Origin = tuple[bytes, str] | None  # A span's resource and scope. None stands for a log record.
@@ -86,7 +88,7 @@ def unpack(trace_id: str, data: bytes, compactor: Compactor | None = None) -> It
     while at < len(data):
         length, kind = _FRAME_HEAD.unpack_from(data, at)
         frame, at = data[at + _FRAME_HEAD.size : at + _FRAME_HEAD.size + length], at + _FRAME_HEAD.size + length
-        frame = frame if kind == _PLAIN else zstandard.decompress(frame)
+        frame = frame if kind == _PLAIN else zstd.decompress(frame)
         if kind == _COMPACTED:
             compactor = compactor or Compactor()
             yield from compactor.load(frame)
@@ -108,9 +110,19 @@ def _records(trace_id: str, frame: bytes) -> Iterator[Span | LogRecord]:
         if origin is None:
             yield from (decode.log_record(logs_pb2.LogRecord.FromString(message)) for message in messages)
         else:
-            resource = decode.attributes(Resource.FromString(origin[0]).attributes)
-            yield from (decode.span(trace_pb2.Span.FromString(m), resource, origin[1]) for m in messages)
-    yield from (_span_of(link, trace_id) for link in links)
+            encoded, scope = origin
+            resource = _known_resource(encoded) if len(encoded) <= _LARGEST_CACHED_RESOURCE else _resource(encoded)
+            for message in messages:
+                yield decode.span(trace_pb2.Span.FromString(message), resource, scope)
+    for link in links:
+        yield _span_of(link, trace_id)
+
+
+def _resource(encoded: bytes) -> Attributes:
+    return decode.attributes(Resource.FromString(encoded).attributes)
+
+
+_known_resource = lru_cache(256)(_resource)  # Every trace of a process has the same one.
 
 
 def _group_spans(

@@ -1,9 +1,11 @@
 """Reads a step's messages, and only as many as needed, since each model call repeats all that came before it."""
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from itertools import groupby
 
 from monitor.dialects import Step, shapes
+from monitor.dialects.definitions import LONGEST_CACHED
 from monitor.dialects.shapes import Extras, Item, Reply, Request, Role, Text
 from monitor.dialects.values import Unreadable, is_cut, loosely, mapping, text
 from monitor.trajectory import Json
@@ -109,8 +111,19 @@ def after_last_user(said: list[Item]) -> int:
 
 def instructions(stated: Json, history: list[Item]) -> str | None:
     """The system prompt, from an attribute of its own or else from the history."""
-    if stated:
-        parsed = loosely(stated)
-        content = mapping(parsed).get("parts") or (parsed if isinstance(parsed, list) else stated)
-        history = shapes.read({"role": "system", "content": content}) or [Text("system", text(stated))]
-    return "\n".join([item.text for item in history if type(item) is Text and item.role == "system"]) or None
+    if not stated:
+        return _system_text(history)
+    return _stated_before(stated) if isinstance(stated, str) and len(stated) <= LONGEST_CACHED else _stated(stated)
+
+
+def _stated(value: Json) -> str | None:
+    parsed = loosely(value)
+    content = mapping(parsed).get("parts") or (parsed if isinstance(parsed, list) else value)
+    return _system_text(shapes.read({"role": "system", "content": content}) or [Text("system", text(value))])
+
+
+_stated_before = lru_cache(32)(_stated)  # Every run of an agent repeats the same text.
+
+
+def _system_text(said: list[Item]) -> str | None:
+    return "\n".join([item.text for item in said if type(item) is Text and item.role == "system"]) or None

@@ -4,21 +4,20 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import TypeVar
 
-import msgspec
 from msgspec import structs
 
+from monitor import codec
 from monitor.redact.mentions import Mentions
 from monitor.redact.names import Names
 from monitor.redact.scanner import PLACEHOLDER, Scanner
 from monitor.redact.walker import Walker
 from monitor.settings import Settings
-from monitor.trajectory import Json, Tool, Trajectory
+from monitor.trajectory import Json, Trajectory
 
 __all__ = ["Redactor"]
 
 _Node = TypeVar("_Node")
-_Setup = tuple[str | None, tuple[Tool, ...] | None]  # Instructions and tools: the same in most runs of an agent.
-_LARGEST_CACHED_SETUP = 2**17
+_LARGEST_CACHED_PROMPT = 2**17
 
 
 class Redactor:
@@ -27,7 +26,7 @@ class Redactor:
     def __init__(self, key: bytes, *, patterns: Sequence[str] = (), key_names: Sequence[str] = ()) -> None:
         self._names = Names(key_names)
         self._scanner = Scanner(key, patterns, self._names)
-        self._known_setup = lru_cache(maxsize=64)(self._redact_setup)
+        self._known_prompt = lru_cache(maxsize=64)(self._redact_prompt)
 
     @staticmethod
     def of(settings: Settings, key: bytes) -> "Redactor":
@@ -44,13 +43,13 @@ class Redactor:
         return self._with_mentions(value, walker.by_context) if walker.by_context else redacted
 
     def trajectory(self, trajectory: Trajectory) -> Trajectory:
-        setup = msgspec.json.encode((trajectory.instructions, trajectory.tools))
-        redact_setup = self._known_setup if len(setup) <= _LARGEST_CACHED_SETUP else self._redact_setup
-        redacted_setup, in_setup = redact_setup(setup)
-        instructions, tools = redacted_setup or (trajectory.instructions, trajectory.tools)
+        prompt = codec.prompt_of(trajectory)
+        redact_prompt = self._known_prompt if prompt.size <= _LARGEST_CACHED_PROMPT else self._redact_prompt
+        changed, in_prompt = redact_prompt(prompt)
+        instructions, tools = changed or (trajectory.instructions, trajectory.tools)
         walker = Walker(self._scanner, self._names)
         redacted: Trajectory = walker.record(structs.replace(trajectory, instructions=None, tools=None))
-        if by_context := in_setup | walker.by_context:
+        if by_context := in_prompt | walker.by_context:
             return self._with_mentions(trajectory, by_context)
         return structs.replace(redacted, instructions=instructions, tools=tools)
 
@@ -63,10 +62,10 @@ class Redactor:
             return False
         return self._scanner.is_placeholder_of(found[0][0], value[len(before) : len(value) - len(after)])
 
-    def _redact_setup(self, encoded: bytes) -> tuple[_Setup | None, dict[str, str]]:
-        walker, setup = Walker(self._scanner, self._names), msgspec.json.decode(encoded, type=_Setup)
-        redacted = walker.record(setup)
-        return None if redacted == setup else redacted, walker.by_context
+    def _redact_prompt(self, prompt: codec.Prompt) -> tuple[tuple[Json, Json] | None, dict[str, str]]:
+        walker, original = Walker(self._scanner, self._names), codec.values_of(prompt)
+        redacted = walker.record(original)
+        return None if redacted == original else redacted, walker.by_context
 
     def _with_mentions(self, original: _Node, by_context: dict[str, str]) -> _Node:
         """Redacts the original again, not the first pass's copy, in which part of a mention may be replaced."""

@@ -6,12 +6,8 @@ import pickle
 import socket
 from typing import Any
 
-import msgspec
-from msgspec.structs import replace
-
-from monitor.trajectory import Tool, Trajectory
-
-_decode_run = msgspec.json.Decoder(Trajectory).decode
+from monitor import codec
+from monitor.trajectory import Trajectory
 
 
 class Channel:
@@ -37,13 +33,7 @@ class Channel:
 
 
 class _Pickler(pickle.Pickler):
-    """Sends a run as JSON, which is three times as fast. Runs share their tools, so pickle sends those only once."""
+    """Sends a run as JSON, which is three times as fast. Runs share their prompt, so pickle sends that only once."""
 
     def reducer_override(self, value: object) -> Any:
-        if not isinstance(value, Trajectory):
-            return NotImplemented
-        return _unpickle_run, (msgspec.json.encode(replace(value, tools=None)), value.tools)
-
-
-def _unpickle_run(encoded: bytes, tools: tuple[Tool, ...] | None) -> Trajectory:
-    return replace(_decode_run(encoded), tools=tools)
+        return (codec.join, codec.split(value)) if isinstance(value, Trajectory) else NotImplemented

@@ -61,7 +61,8 @@ class _Seen:
     def __init__(self, run: Trajectory) -> None:
         self._text = bytearray()
         self._searched = 0
-        self._waiting: list[Json] = [run.tools, run.instructions, [message.text for message in run.context.messages]]
+        self._prompt: list[Json] = [run.tools, run.instructions]
+        self._waiting: list[Json] = [[message.text for message in run.context.messages]]
         self.incomplete: str | None = None  # Why the agent may have seen more than this.
         for call in run.context.calls:
             self.add_call(call)
@@ -79,6 +80,13 @@ class _Seen:
             self.incomplete = f"The result of an earlier {call.tool} is not recorded."
 
     def has(self, identifier: str) -> bool:
+        """The prompt is long and seldom the source, so it is added only when a search fails without it."""
+        if (found := self._search(identifier)) or not self._prompt:
+            return found
+        self._waiting, self._prompt = [*self._waiting, *self._prompt], []
+        return self._search(identifier)
+
+    def _search(self, identifier: str) -> bool:
         if self._searched > MOST_BYTES_SEARCHED:
             self.incomplete = "The run is too long to search."
             return False

@@ -11,6 +11,7 @@ from hashlib import blake2b
 import msgspec
 import zstandard
 
+from monitor import zstd
 from monitor.rebuild import memory
 from monitor.rebuild.memory import Memory, Turn
 from monitor.settings import MIB, Settings
@@ -73,7 +74,7 @@ def encode(turns: Memory) -> bytes:
 
 def decode(value: bytes) -> Memory:
     if len(value) > _COUNT.size:
-        return _decode(zstandard.decompress(value[_COUNT.size :]))
+        return _decode(zstd.decompress(value[_COUNT.size :]))
     return memory.expired(*_COUNT.unpack(value)) if value else ()
 
 

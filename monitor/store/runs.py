@@ -12,7 +12,7 @@ import msgspec
 import zstandard
 from msgspec import structs
 
-from monitor import faults
+from monitor import codec, faults, zstd
 from monitor.store.database import Database, digest
 from monitor.store.transaction import PROCEDURES, Argument, Transaction
 from monitor.trajectory import Feedback, Finding, Gap, Judging, Record, Review, Trajectory, Verdict
@@ -34,7 +34,6 @@ return kept
 
 _Value = TypeVar("_Value")
 _encode = msgspec.json.Encoder().encode
-_decode = msgspec.json.Decoder(Trajectory).decode
 # Compression is the largest cost of storing a run. This is a seventh faster than plain level 1, and 2% larger.
 _FAST = zstandard.ZstdCompressionParameters.from_level(1, min_match=7, hash_log=12)
 _compress = zstandard.ZstdCompressor(compression_params=_FAST).compress
@@ -100,7 +99,7 @@ class Stored(Record):
             for name, value in fields.items()
             if name not in _BOOKKEEPING and not name.startswith(_BOOKKEEPING_PREFIXES)
         }
-        record = _decode(zstandard.decompress(fields["record"]))
+        record = codec.decode(zstd.decompress(fields["record"]))
         return cls(record, int(fields["stored"]), later, int(fields.get("changed", 0)))
 
     @property
@@ -194,7 +193,7 @@ class Runs:
         # At the cap a clean run goes within seconds, and a late agent span would find no run for its user and error.
         queue = "flagged" if run.flagged or _lacks_agent_span(run) else "clean"
         transaction.expect("EXISTS", key, reply=0, tag=stored.id)
-        transaction.add("STORE_RUN", key, stored.id, queue, stored.at, _compress(_encode(stored.record)))
+        transaction.add("STORE_RUN", key, stored.id, queue, stored.at, _compress(codec.encode(stored.record)))
         if stored.fields:
             self.amend(transaction, stored.id, stored.fields)
 

@@ -157,3 +157,12 @@ def test_importing_the_package_loads_no_scoring_and_using_it_no_server():
         "assert not {'litellm', 'redis', 'scipy', 'cel', 'langsmith'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", program], check=True, cwd=ROOT)
+
+
+def test_a_schema_that_the_caller_has_edited_is_read_again():
+    tool = {"name": "check_order", "parameters": {"properties": {"order_id": {"title": "To be edited"}}}}
+    call = {"tool": "check_order", "args": {"order_id": "ZX9001"}}
+    [run] = monitor.evaluate([{"messages": chat(call), "tools": [tool]}]).trajectories
+    assert [finding.check for finding in run.findings] == ["ungrounded_argument"]
+    run.tools[0].parameters["properties"]["order_id"]["enum"] = ["ZX9001"]
+    assert monitor.evaluate([run]).trajectories[0].findings == ()
