@@ -137,12 +137,13 @@ def _words(run: Trajectory) -> str:
     """The request is all that the user said. A turn such as "yes" means little, so earlier turns follow it."""
     earlier = [message.text for message in run.context.messages if message.kind == "user" and message.text]
     text = " ".join([said[:_LONGEST_REQUEST] for said in (*run.user_messages, *reversed(earlier))])
-    return " ".join(islice(dict.fromkeys(words_in(text[:_LONGEST_REQUEST])), _MOST_WORDS))
+    return " ".join(islice(words_in(text[:_LONGEST_REQUEST]), _MOST_WORDS))
 
 
-def words_in(text: str) -> list[str]:
+def words_in(text: str) -> Iterable[str]:
+    """Each once, in order."""
     text = _PLACEHOLDER.sub(" ", text.lower())
     if text.isascii():  # The same words as the pattern finds, in a third of the time.
-        pieces = text.encode().translate(_ASCII_SEPARATORS).decode().split()
-        return [piece for piece in filter(str.isalpha, pieces) if 3 <= len(piece) <= 20]
-    return _WORD.findall(text)
+        pieces = dict.fromkeys(text.encode().translate(_ASCII_SEPARATORS).decode().split())
+        return (piece for piece in filter(str.isalpha, pieces) if 3 <= len(piece) <= 20)
+    return dict.fromkeys(_WORD.findall(text))

@@ -7,8 +7,9 @@ from typing import get_args
 from prometheus_client import Counter, Gauge
 
 from monitor import scoring
-from monitor.metrics import grades, usage
+from monitor.metrics import grades
 from monitor.metrics.labels import LABELS, OF_RUN, label
+from monitor.metrics.usage import Usage
 from monitor.rubric import Rubric
 from monitor.trajectory import Approval, Call, Grade, Status, Trajectory
 
@@ -39,12 +40,13 @@ def count(runs: Sequence[Trajectory], rubrics: Sequence[Rubric]) -> None:
     sums = collections.Counter[tuple[Counter, tuple[str, ...]]]()
     graded = collections.Counter[tuple[tuple[str, ...], str, str, str]]()
     rules_of: dict[tuple[str, ...], set[str]] = {}
+    usage = Usage()
     for run in runs:
         who = LABELS.of_run(run)
         if who not in rules_of:
             rules_of[who] = {rule.name for rubric in rubrics if rubric.applies(run) for rule in rubric.rules}
         tools = grades.tool_labels(run, who[0])
-        usage.count(run, who, tools)
+        usage.add(run, who, tools)
         sums[TRAJECTORIES, (*who, "true" if run.flagged else "false")] += 1
         for tool, call in zip(tools, run.calls, strict=True):
             if not call.is_pending:
@@ -66,6 +68,7 @@ def count(runs: Sequence[Trajectory], rubrics: Sequence[Rubric]) -> None:
         for kind in {gap.kind for gap in run.gaps}:
             sums[GAPS, (*who, kind)] += 1
 
+    usage.count()
     _start_at_zero(rules_of, [labels[:-1] for metric, labels in sums if metric is CALLS])
     for (metric, labels), amount in sums.items():
         metric.labels(*labels).inc(amount)

@@ -1,5 +1,6 @@
 """What each agent's runs take: time, tokens and money."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
 from importlib.util import find_spec
@@ -36,19 +37,34 @@ class _Price(Record):
     output_cost_per_token: float | None = None
 
 
-def count(run: Trajectory, who: tuple[str, ...], tool_labels: Sequence[str]) -> None:
-    if run.duration_seconds is not None:
-        RUN_SECONDS.labels(*who).observe(max(0, run.duration_seconds))
-    for tool, call in zip(tool_labels, run.calls, strict=True):
-        if call.duration_seconds is not None and not call.is_pending:
-            TOOL_SECONDS.labels(*who, tool).observe(max(0, call.duration_seconds))
-    if run.input_tokens is None and run.output_tokens is None:
-        return
-    read, written = max(0, run.input_tokens or 0), max(0, run.output_tokens or 0)
-    TOKENS.labels(*who, "input").inc(read)
-    TOKENS.labels(*who, "output").inc(written)
-    if run.model and (price := _prices().get(run.model) or _prices().get(run.model.partition("/")[2])):
-        COST.labels(*who).inc(read * price[0] + written * price[1])
+class Usage:
+    """Gathers a batch of runs, so that each series is looked up once."""
+
+    def __init__(self) -> None:
+        self._seconds = defaultdict[tuple[Histogram, tuple[str, ...]], list[float]](list)
+        self._sums = defaultdict[tuple[Counter, tuple[str, ...]], float](float)
+
+    def add(self, run: Trajectory, who: tuple[str, ...], tool_labels: Sequence[str]) -> None:
+        if run.duration_seconds is not None:
+            self._seconds[RUN_SECONDS, who].append(run.duration_seconds)
+        for tool, call in zip(tool_labels, run.calls, strict=True):
+            if call.duration_seconds is not None and not call.is_pending:
+                self._seconds[TOOL_SECONDS, (*who, tool)].append(call.duration_seconds)
+        if run.input_tokens is None and run.output_tokens is None:
+            return
+        read, written = max(0, run.input_tokens or 0), max(0, run.output_tokens or 0)
+        self._sums[TOKENS, (*who, "input")] += read
+        self._sums[TOKENS, (*who, "output")] += written
+        if run.model and (price := _prices().get(run.model) or _prices().get(run.model.partition("/")[2])):
+            self._sums[COST, who] += read * price[0] + written * price[1]
+
+    def count(self) -> None:
+        for (histogram, labels), durations in self._seconds.items():
+            series = histogram.labels(*labels)
+            for seconds in durations:
+                series.observe(max(0, seconds))
+        for (counter, labels), amount in self._sums.items():
+            counter.labels(*labels).inc(amount)
 
 
 @cache

@@ -6,6 +6,7 @@ Numbers take a third of the space of the words, and both databases match them al
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from hashlib import blake2b
+from itertools import filterfalse
 from typing import Any, Protocol
 from zlib import crc32
 
@@ -71,5 +72,5 @@ def _facet_term(facet: str) -> int:
 def _word_terms(words: Iterable[bytes]) -> list[int]:
     """Ids are so many that two would share a checksum, so a word with a digit gets a second one."""
     words = list(words)
-    words += [word[::-1] + b"#" for word in words if not word.isalpha()]
-    return sorted({crc32(word) - 2**31 for word in words})
+    words += [word[::-1] + b"#" for word in filterfalse(bytes.isalpha, words)]
+    return [checksum - 2**31 for checksum in sorted(set(map(crc32, words)))]
