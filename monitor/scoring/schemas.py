@@ -1,5 +1,6 @@
 """Validates arguments against schemas that come from traces: offline, with linear-time regexes."""
 
+import re
 from collections.abc import Iterator
 from threading import Lock
 from typing import Any, NamedTuple
@@ -41,10 +42,13 @@ _OPTIONS: dict[str, Any] = {
 }
 # Tool schemas seldom name their draft, and some use forms that only an older one allows.
 _DRAFTS: tuple[Any, ...] = (jsonschema_rs.validator_for, jsonschema_rs.Draft7Validator, jsonschema_rs.Draft4Validator)
-_NAMED_SCHEMAS = {"properties", "patternProperties", "$defs", "definitions", "dependentSchemas"}
+_NAMED_SCHEMAS = {"properties", "patternProperties", "$defs", "definitions", "dependentSchemas", "dependencies"}
 _ALTERNATIVES = ("anyOf", "oneOf")
 _DATA = {"const", "enum", "default", "examples"}
 _NULL = {"type": "null"}
+# In a schema as JSON: a reference, and a choice that `_with_one_error` has not wrapped.
+_REFERENCE = re.compile(rb'"\$(?:ref|dynamicRef|recursiveRef)":')
+_BARE_CHOICE = re.compile(rb'(?<!"not":\{"not":\{)"(?:any|one)Of":\[')
 
 
 class UnusableSchema(Exception):
@@ -102,6 +106,9 @@ def _compile(text: bytes, to_explain: bool) -> _Compiled:
     try:
         schema = _standard(msgspec.json.decode(text), to_explain)
         patterns = dict.fromkeys(_patterns(schema))
+        # A reference can lead into what was taken for data, such as a component that is named `default`.
+        if to_explain and _REFERENCE.search(text) and _BARE_CHOICE.search(msgspec.json.encode(schema)):
+            return unusable
     except (ValueError, RecursionError):
         return unusable
     size, total = unusable.size * _GROWTH, 0

@@ -82,6 +82,16 @@ def many_faults_under_a_choice():
             assert says in scored.findings[0].message
 
 
+def many_faults_under_a_choice_that_is_named_like_a_keyword():
+    choice = {"anyOf": [{"type": "array", "items": {"required": [f"key{at}" for at in range(20)]}}, {"type": "string"}]}
+    rows = [{"id": "x" * 25}] * 20_000
+    for name in ("default", "enum", "properties"):
+        schema = {"properties": {"rows": {"$ref": f"#/components/{name}"}}, "components": {name: choice}}
+        assert "fits none" in against(schema, rows=rows).findings[0].message
+    schema = {"dependencies": {"default": {"properties": {"default": choice}}}}
+    assert "default: the value fits none" in against(schema, default=rows).findings[0].message
+
+
 def long_tool_definitions_for_each_customer():
     for customer in range(500):
         options = [f"{customer}-{option}" for option in range(7000)]
@@ -101,6 +111,7 @@ def long_tool_definitions_for_each_customer():
         (a_large_schema_for_each_customer, 100, 10),
         (long_tool_definitions_for_each_customer, 60, 10),
         (many_faults_under_a_choice, 60, 3),
+        (many_faults_under_a_choice_that_is_named_like_a_keyword, 60, 3),
     ],
     ids=lambda value: value.__name__ if inspect.isfunction(value) else "",
 )
