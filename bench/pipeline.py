@@ -13,6 +13,7 @@ LOADS = {
     "genai": Workload(),
     "openinference": Workload(style="openinference"),
     "personal-data": Workload(personal_data=True),
+    "long-prompt": Workload(runs_per_request=16, long_prompt=True),
     "small-requests": Workload(runs_per_request=1),
     "mostly-other": Workload(runs_per_request=6, other_spans=72),
 }
@@ -35,14 +36,16 @@ def measure(name, workload, runs, *roles, as_json=False):
             if not roles:
                 rig.await_all_work(toolwatch, total)
             used = redis.client.info("memory")["used_memory"]
-            return rig.cpu_seconds(toolwatch), rig.cpu_seconds(redis), used, time.monotonic()
+            seconds = rig.cpu_seconds(toolwatch), rig.child_cpu_seconds(toolwatch), rig.cpu_seconds(redis)
+            return *seconds, used, time.monotonic()
 
         before, after = process(warm_up_sent, warm_runs), process(sent, warm_runs + runs)
-    own, of_redis, stored, seconds = (a - b for a, b in zip(after, before, strict=True))
+    own, of_worker, of_redis, stored, seconds = (a - b for a, b in zip(after, before, strict=True))
     floor, spans = rig.decode_floor(bodies), runs * workload.agent_spans
     print(
-        f"{name:17} {spans / (own + of_redis):9,.0f} {spans / floor:9,.0f} {floor / (own + of_redis):8.2f}"
-        f" {own / runs * 1e6:12,.0f} {of_redis / runs * 1e6:9,.0f} {stored / runs / 1000:9.1f} {runs / seconds:7,.0f}"
+        f"{name:17} {spans / (own + of_redis):9,.0f} {spans / floor:9,.0f} {floor / (own + of_redis):8.3f}"
+        f" {(own - of_worker) / runs * 1e6:9,.0f} {of_worker / runs * 1e6:9,.0f} {of_redis / runs * 1e6:9,.0f}"
+        f" {stored / runs / 1000:9.1f} {runs / seconds:7,.0f}"
     )
     return spans / (own + of_redis)
 
@@ -50,8 +53,8 @@ def measure(name, workload, runs, *roles, as_json=False):
 def speed(options):
     print("Agent spans per CPU-second, Redis included; the cost of one run; and runs a second, by the clock.")
     print(
-        f"{'load':17} {'spans/s':>9} {'floor':>9} {'of floor':>8} {'Toolwatch µs':>12} {'Redis µs':>9} {'Redis kB':>9}"
-        f" {'runs/s':>7}"
+        f"{'load':17} {'spans/s':>9} {'floor':>9} {'of floor':>8} {'server µs':>9} {'worker µs':>9} {'Redis µs':>9}"
+        f" {'Redis kB':>9} {'runs/s':>7}"
     )
     rates = {name: measure(name, LOADS[name], options.runs) for name in options.load or LOADS}
     measure("receive alone", Workload(), options.runs, "--roles", "receive")

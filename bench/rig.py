@@ -78,6 +78,10 @@ def cpu_seconds(server):
     return sum(sum(member.cpu_times()[:4]) for member in _family(server))
 
 
+def child_cpu_seconds(server):
+    return sum(sum(member.cpu_times()[:4]) for member in _family(server)[1:])
+
+
 def resident_bytes(server):
     return sum(member.memory_info().rss for member in _family(server))
 

@@ -36,6 +36,11 @@ _TOOLS = [
     {"type": "function", "name": name, "description": _text(_seeded, 9), "parameters": _SCHEMA}
     for name in ("lookup_order", "check_refund_policy", "issue_refund")
 ]
+_LONG_INSTRUCTIONS = "\n".join([_INSTRUCTIONS, *(_text(_seeded, 16) for _ in range(200))])
+_MANY_TOOLS = _TOOLS + [
+    {"type": "function", "name": f"tool_{number}", "description": _text(_seeded, 60), "parameters": _SCHEMA}
+    for number in range(37)
+]
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,7 @@ class Workload:
     runs_per_request: int = 64
     personal_data: bool = False  # An email address, a phone and a card number in each message and result.
     other_spans: int = 0  # HTTP and database spans beside each run: half in its trace, half in small traces.
+    long_prompt: bool = False  # 20 kB of instructions and 40 tools, as a coding agent has.
     steps: int = 3
     text_scale: int = 1
 
@@ -74,11 +80,13 @@ class _Run:
         self.conversation = (_STAMP + draw.randbytes(4)).hex()
         self.started = self.clock = time.time_ns() - 10**10
         self.flat = workload.style == "openinference"
+        long = workload.long_prompt
+        self.instructions, self.tools = (_LONG_INSTRUCTIONS, _MANY_TOOLS) if long else (_INSTRUCTIONS, _TOOLS)
 
     def write(self):
         # OpenInference gets the same text in many short turns, to pass 100 attributes a span.
         turns, words = (27, 8) if self.flat else (3, 76)
-        history = [_message("system", _INSTRUCTIONS)]
+        history = [_message("system", self.instructions)]
         history += [_message(("user", "assistant")[turn % 2], self.prose(words)) for turn in range(turns)]
         question, order = history[-1], f"ORD-{self.draw.randrange(10**8)}"
         for step in range(self.workload.steps):
@@ -122,7 +130,7 @@ class _Run:
                 "llm.token_count.prompt": read,
                 "llm.token_count.completion": written,
                 "llm.token_count.total": read + written,
-                **{f"llm.tools.{index}.tool.json_schema": _json(tool) for index, tool in enumerate(_TOOLS)},
+                **{f"llm.tools.{index}.tool.json_schema": _json(tool) for index, tool in enumerate(self.tools)},
                 **_flatten("llm.input_messages", history),
                 **_flatten("llm.output_messages", [reply]),
             }
@@ -138,7 +146,7 @@ class _Run:
                 "gen_ai.response.finish_reasons": [why],
                 "gen_ai.usage.input_tokens": read,
                 "gen_ai.usage.output_tokens": written,
-                "gen_ai.tool.definitions": _json(_TOOLS),
+                "gen_ai.tool.definitions": _json(self.tools),
                 "gen_ai.input.messages": _json(history),
                 "gen_ai.output.messages": _json([{**reply, "finish_reason": why}]),
             }
