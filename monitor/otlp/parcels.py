@@ -27,8 +27,6 @@ from monitor.otlp.compaction import Compactor
 from monitor.otlp.wire import MOST_BODY_BYTES, TooLarge
 from monitor.span import Attributes, Event, LogRecord, Parcel, Span
 
-MOST_RECORDS = 100_000  # In one request.
-
 _EVALUATION = "gen_ai.evaluation.result"
 _FRAME_HEAD = struct.Struct(">IB")  # The length, and the kind.
 _PLAIN, _COMPRESSED, _COMPACTED = range(3)  # Only an evaluator writes the last kind, as a spool's first frame.
@@ -128,7 +126,6 @@ _known_resource = lru_cache(256)(_resource)  # Every trace of a process has the 
 def _group_spans(
     request: ExportTraceServiceRequest, traces: dict[bytes, _Trace], packed: PackedRequest, link_keys: frozenset[str]
 ) -> None:
-    _check_count(sum(len(scoped.spans) for of_resource in request.resource_spans for scoped in of_resource.scope_spans))
     for of_resource in request.resource_spans:
         resource = of_resource.resource.SerializeToString()
         for scoped in of_resource.scope_spans:
@@ -160,7 +157,6 @@ def _group_spans(
 
 def _group_logs(request: ExportLogsServiceRequest, traces: dict[bytes, _Trace], packed: PackedRequest) -> None:
     groups = [(logs.resource, scoped.log_records) for logs in request.resource_logs for scoped in logs.scope_logs]
-    _check_count(sum(len(group) for _, group in groups))
     for resource, log in ((resource, log) for resource, group in groups for log in group):
         if (name := decode.event_name(log)) == _EVALUATION:
             packed.evaluations.append((decode.log_record(log), _service(resource)))
@@ -181,11 +177,6 @@ def _evaluations(span: trace_pb2.Span, resource: Resource) -> Iterator[tuple[Log
 
 def _service(resource: Resource) -> str | None:
     return next((pair.value.string_value for pair in resource.attributes if pair.key == "service.name"), None)
-
-
-def _check_count(records: int) -> None:
-    if records > MOST_RECORDS:
-        raise TooLarge(f"{MOST_RECORDS:,} spans or log records")
 
 
 def _parcel(trace_id: bytes, trace: _Trace, compressor: zstandard.ZstdCompressor) -> Parcel:

@@ -9,23 +9,18 @@ from google.protobuf import json_format
 from google.protobuf.message import DecodeError, Message
 
 from monitor.errors import InputError
+from monitor.otlp import outline
 from monitor.otlp.typed_json import READERS
 
 MOST_BODY_BYTES = 64 * 2**20  # After decompression.
 
 _ID_FIELDS = ("traceId", "spanId", "parentSpanId", "trace_id", "span_id", "parent_span_id")
-# The lists that lead from a request to the messages with ids.
-_ID_HOLDERS = {
-    *("resourceSpans", "scopeSpans", "spans", "links", "resourceLogs", "scopeLogs", "logRecords"),
-    *("resource_spans", "scope_spans", "resource_logs", "scope_logs", "log_records"),
-}
+_ID_HOLDERS = {*outline.LISTS, "links"}  # The lists that lead from a request to the messages with ids.
 _INVALID_ID = base64.b64encode(b"?").decode()
 _SURROGATES = re.compile(rb"(?i)\\(?:\\|ud[89ab]\w\w\\ud[c-f]\w\w|(?P<lone>ud[89a-f][0-9a-f]{2}))")
 _WRAPPER = re.compile(r"Failed to parse (?P<field>\w+) field: ")
+_TOO_MANY = f"{outline.MOST_RECORDS:,} spans, log records, scopes or resources"
 _MOST_DEPTH = 100  # Messages within messages, as in binary protobuf.
-
-_decode_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
-_decode_items = msgspec.json.Decoder(list[msgspec.Raw] | None).decode
 
 _Message = TypeVar("_Message", bound=Message)
 
@@ -33,6 +28,13 @@ _Message = TypeVar("_Message", bound=Message)
 class TooLarge(InputError):
     def __init__(self, limit: str = f"{MOST_BODY_BYTES >> 20} MiB, uncompressed") -> None:
         super().__init__(f"the request is over {limit}; send smaller batches")
+
+
+def from_binary(body: bytes, kind: type[_Message]) -> _Message:
+    """A request from a sender. A file may hold more, and goes to `from_protobuf`."""
+    if outline.is_too_long_as_protobuf(body):
+        raise TooLarge(_TOO_MANY)
+    return from_protobuf(body, kind)
 
 
 def from_protobuf(body: bytes, kind: type[_Message]) -> _Message:
@@ -45,13 +47,13 @@ def from_protobuf(body: bytes, kind: type[_Message]) -> _Message:
 def from_json(body: bytes, kind: type[_Message]) -> _Message:
     try:
         try:
-            return _merge_text(body, kind(), _MOST_DEPTH)
+            return _read_json(body, kind)
         except msgspec.ValidationError:
             raise  # It is a DecodeError too, but mending surrogates cannot fix a wrong shape.
         except msgspec.DecodeError:
             # JavaScript cuts strings between the halves of an emoji, and that must not cost the whole batch.
             mended = _SURROGATES.sub(lambda it: rb"\ufffd" if it["lone"] else it[0], body)
-            return _merge_text(mended, kind(), _MOST_DEPTH)
+            return _read_json(mended, kind)
     except msgspec.ValidationError as error:
         raise InputError(f"not OTLP JSON: {error}") from error
     except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
@@ -63,46 +65,37 @@ def from_document(document: Any, kind: type[_Message]) -> _Message:
     return _merge(document, kind(), _MOST_DEPTH)
 
 
-def _merge_text(text: bytes | msgspec.Raw, message: _Message, depth: int) -> _Message:
+def _read_json(body: bytes, kind: type[_Message]) -> _Message:
+    if outline.is_too_long(request := outline.of_json(body, kind)):
+        raise TooLarge(_TOO_MANY)
+    return _merge_part(request, kind(), _MOST_DEPTH)
+
+
+def _merge_part(part: Any, message: _Message, depth: int) -> _Message:
     """Reads one span or log record at a time: as Python objects, a whole request would take four times its size."""
     if read := READERS.get(type(message)):
         try:
-            read(text, message)
+            read(part, message)
         except (msgspec.ValidationError, ValueError):
             message.Clear()  # It may still be valid, such as with a field from a newer protocol.
-            _merge(msgspec.json.decode(text), message, depth)
+            _merge(msgspec.json.decode(part), message, depth)
         return message
-    members = _members(text, message, depth)
+    others = {}
     for field in message.DESCRIPTOR.fields:
-        for name in members.keys() & {field.name, field.json_name} & _ID_HOLDERS:
-            add = getattr(message, field.name).add
-            for child in _items(members.pop(name), name):
-                _merge_text(child, add(), depth - 1)
-    return _merge({name: msgspec.json.decode(value) for name, value in members.items()}, message, depth)
-
-
-def _members(text: bytes | msgspec.Raw, message: Message, depth: int) -> dict[str, msgspec.Raw]:
-    try:
-        return _decode_members(text)
-    except msgspec.ValidationError:
-        raise _not_an_object(message, depth) from None
-
-
-def _items(text: msgspec.Raw, name: str) -> list[msgspec.Raw]:
-    try:
-        return _decode_items(text) or []
-    except msgspec.ValidationError:
-        raise InputError(f"not OTLP JSON: {name} is not an array") from None
-
-
-def _not_an_object(message: Message, depth: int) -> InputError:
-    place = "the top level" if depth == _MOST_DEPTH else f"a {message.DESCRIPTOR.name}"
-    return InputError(f"not OTLP JSON: {place} is not an object")
+        for name in dict.fromkeys((field.name, field.json_name)):
+            if isinstance(value := getattr(part, name), list):
+                add = getattr(message, field.name).add
+                for child in value:
+                    _merge_part(child, add(), depth - 1)
+            elif value is not None:
+                others[name] = msgspec.json.decode(value)
+    return _merge(others, message, depth)
 
 
 def _merge(document: Any, message: _Message, depth: int) -> _Message:
     if not isinstance(document, dict):
-        raise _not_an_object(message, depth)
+        place = "the top level" if depth == _MOST_DEPTH else f"a {message.DESCRIPTOR.name}"
+        raise InputError(f"not OTLP JSON: {place} is not an object")
     try:
         _ids_to_base64(document)
         return json_format.ParseDict(document, message, ignore_unknown_fields=True, max_recursion_depth=depth)

@@ -9,7 +9,7 @@ from google.rpc.status_pb2 import Status
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest, ExportLogsServiceResponse
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
-from monitor.otlp import parcels, wire
+from monitor.otlp import outline, wire
 from monitor.otlp.compression import Decompressor
 from monitor.otlp.intake import MOST_BYTES_IN_FLIGHT
 from tests.support import traces
@@ -93,7 +93,7 @@ def test_malformed_input_gets_a_400_that_names_the_cause(receiver, body, encodin
     ("body", "cause"),
     [
         (b'{"resourceSpans": [', "not JSON"),
-        (b"[]", "not an object"),
+        (b"[]", "Expected `object`, got `array`"),
         (b'{"resourceSpans": 3}', "resourceSpans"),
         (b'{"a":' * 100_000, "not JSON"),
     ],
@@ -161,7 +161,7 @@ def test_one_zstd_frame_of_a_gibibyte_comes_in_small_pieces():
 
 
 def test_too_many_spans_in_one_request_are_refused(receiver):
-    request = traces.request([traces.span("GET")] * (parcels.MOST_RECORDS + 1))
+    request = traces.request([traces.span("GET")] * (outline.MOST_RECORDS + 1))
     response = receiver.send(request)
     assert response.status_code == 413
     assert "100,000 spans" in message_of(response)

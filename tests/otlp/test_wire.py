@@ -11,7 +11,7 @@ from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from monitor.errors import InputError
-from monitor.otlp import typed_json, wire
+from monitor.otlp import outline, typed_json, wire
 from tests.support import traces
 
 
@@ -125,3 +125,37 @@ def test_other_valid_spellings_of_a_span_lose_nothing():
 def test_a_number_out_of_range_is_refused_by_its_field():
     with pytest.raises(InputError, match="startTimeUnixNano"):
         read(holding([{"startTimeUnixNano": "-1"}]))
+
+
+# Fields that a newer protocol might add, one of each wire type.
+LATER = b"\x20\xac\x02" + b"\x29" + b"\x12" * 8 + b"\x35" + b"\x12" * 4 + b"\x3a\x02\x12\x00"
+
+
+@given(st.lists(st.lists(st.integers(0, 3), max_size=3), max_size=7), st.booleans(), st.booleans())
+def test_the_limit_on_records_is_exact_in_both_encodings(shape, is_logs, has_later_fields):
+    request = ExportLogsServiceRequest() if is_logs else ExportTraceServiceRequest()
+    for sizes in shape:
+        resource = (request.resource_logs if is_logs else request.resource_spans).add(resource={}, schema_url="é" * 99)
+        for size in sizes:
+            scope = (resource.scope_logs if is_logs else resource.scope_spans).add(scope={}, schema_url="\x12\x00")
+            scope.MergeFromString(LATER * has_later_fields)
+            for _ in range(size):
+                (scope.log_records if is_logs else scope.spans).add(attributes=[{"key": "k" * 20_000}])
+    most = max(len(shape), sum(map(len, shape)), sum(map(sum, shape)))
+    binary, text = LATER * has_later_fields + request.SerializeToString(), traces.as_json(request)
+    with pytest.MonkeyPatch.context() as patch:
+        for limit in (most, most - 1):
+            patch.setattr(outline, "MOST_RECORDS", limit)
+            assert outline.is_too_long_as_protobuf(binary) is (limit < most)
+            assert outline.is_too_long(outline.of_json(text, type(request))) is (limit < most)
+
+
+@given(st.lists(st.sampled_from(b"\x00\x02\x08\x0a\x0b\x0c\x12\x80\xff"), max_size=30).map(bytes))
+def test_counting_does_not_change_what_becomes_of_damaged_protobuf(body):
+    def outcome(parse):
+        try:
+            return parse(body, ExportTraceServiceRequest)
+        except InputError as error:
+            return str(error)
+
+    assert outcome(wire.from_binary) == outcome(wire.from_protobuf)

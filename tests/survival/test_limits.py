@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
+from google.protobuf.internal.encoder import _VarintBytes
 
 from monitor.otlp.intake import MOST_REQUESTS
 from tests.support import traces
@@ -54,6 +55,19 @@ def test_bombs_and_deep_nesting_are_refused_and_the_next_request_is_served(sidec
         assert sidecar.send(nested(depth), content_type="application/json").status_code == status
     assert sidecar.send(traces.request(traces.run())).status_code == 200
     assert "MemoryError" not in sidecar.log
+
+
+@pytest.mark.parametrize("level", range(3), ids=["resources", "scopes", "spans"])
+def test_millions_of_empty_records_are_refused_before_they_are_parsed(sidecar, level):
+    binary, text = b"", b""
+    for depth, (tag, name) in reversed(list(enumerate([(1, "resourceSpans"), (2, "scopeSpans"), (2, "spans")]))):
+        if depth <= level:
+            times = 8_000_000 if depth == level else 1
+            binary = (bytes([tag << 3 | 2]) + _VarintBytes(len(binary)) + binary) * times
+            text = b'{"%s": [%s]}' % (name.encode(), text or b"{}," * 1_500_000 + b"{}")
+    for refusal in (sidecar.send(binary), sidecar.send(text, content_type="application/json")):
+        assert (refusal.status_code, b"100,000 spans" in refusal.content) == (413, True)
+    assert sidecar.send(traces.request(traces.run())).status_code == 200
 
 
 def test_a_large_resource_shared_by_many_traces_is_refused(sidecar):
