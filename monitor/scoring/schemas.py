@@ -1,6 +1,5 @@
 """Validates arguments against schemas that come from traces: offline, with linear-time regexes."""
 
-import re
 from collections.abc import Iterator
 from threading import Lock
 from typing import Any, NamedTuple
@@ -11,6 +10,7 @@ from cachetools import LRUCache, cached
 
 from monitor.rubric.placeholders import is_redacted, redacted_texts
 from monitor.rubric.regex import compile_regex
+from monitor.scoring.subschemas import Schema, Subschemas, rewrite
 from monitor.scoring.values import spell
 from monitor.trajectory import Json
 
@@ -42,13 +42,9 @@ _OPTIONS: dict[str, Any] = {
 }
 # Tool schemas seldom name their draft, and some use forms that only an older one allows.
 _DRAFTS: tuple[Any, ...] = (jsonschema_rs.validator_for, jsonschema_rs.Draft7Validator, jsonschema_rs.Draft4Validator)
-_NAMED_SCHEMAS = {"properties", "patternProperties", "$defs", "definitions", "dependentSchemas", "dependencies"}
 _ALTERNATIVES = ("anyOf", "oneOf")
-_DATA = {"const", "enum", "default", "examples"}
 _NULL = {"type": "null"}
-# In a schema as JSON: a reference, and a choice that `_with_one_error` has not wrapped.
-_REFERENCE = re.compile(rb'"\$(?:ref|dynamicRef|recursiveRef)":')
-_BARE_CHOICE = re.compile(rb'(?<!"not":\{"not":\{)"(?:any|one)Of":\[')
+_ABOUT_THE_SCHEMA = ("$schema", "$id", "$anchor", "$dynamicAnchor")
 
 
 class UnusableSchema(Exception):
@@ -104,12 +100,11 @@ def _describe(error: jsonschema_rs.ValidationError) -> str:
 def _compile(text: bytes, to_explain: bool) -> _Compiled:
     unusable = _Compiled(None, len(text) + 1024)
     try:
-        schema = _standard(msgspec.json.decode(text), to_explain)
+        rewrite(schema := msgspec.json.decode(text), _standardise)
+        if to_explain:
+            rewrite(schema, _shorten_choices)
         patterns = dict.fromkeys(_patterns(schema))
-        # A reference can lead into what was taken for data, such as a component that is named `default`.
-        if to_explain and _REFERENCE.search(text) and _BARE_CHOICE.search(msgspec.json.encode(schema)):
-            return unusable
-    except (ValueError, RecursionError):
+    except (LookupError, TypeError, ValueError, RecursionError):
         return unusable
     size, total = unusable.size * _GROWTH, 0
     for pattern, is_for_keys in patterns:
@@ -126,47 +121,36 @@ def _compile(text: bytes, to_explain: bool) -> _Compiled:
     return unusable
 
 
-def _patterns(schema: Json) -> Iterator[tuple[str, bool]]:
+def _patterns(root: Json) -> Iterator[tuple[str, bool]]:
     """Each pattern, and whether it is for the keys of an object."""
-    if isinstance(schema, list):
-        for item in schema:
-            yield from _patterns(item)
-    elif isinstance(schema, dict):
-        for key, value in schema.items():
-            if key in _NAMED_SCHEMAS and isinstance(value, dict):
-                yield from ((name, True) for name in value if key == "patternProperties")
-                yield from _patterns(list(value.values()))
-            elif key == "pattern" and isinstance(value, str):
-                yield value, False
-            elif key not in _DATA:
-                yield from _patterns(value)
+    for schema in Subschemas(root):
+        if isinstance(pattern := schema.get("pattern"), str):
+            yield pattern, False
+        if isinstance(by_pattern := schema.get("patternProperties"), dict):
+            yield from ((name, True) for name in by_pattern)
 
 
-def _standard(schema: Json, to_explain: bool) -> Json:
+def _standardise(schema: Schema) -> None:
     """Rewrites the OpenAPI forms that providers accept: `nullable`, and types in capitals or called `any`."""
-    if isinstance(schema, list):
-        return [_standard(item, to_explain) for item in schema]
-    if not isinstance(schema, dict):
-        return schema
-    result: dict[str, Json] = {}
-    for key, value in schema.items():
-        if key in _NAMED_SCHEMAS and isinstance(value, dict):
-            result[key] = {name: _standard(inner, to_explain) for name, inner in value.items()}
-        elif key == "type" and isinstance(value, str):
-            if value.lower() != "any":
-                result[key] = value.lower()
-        else:
-            result[key] = value if key in _DATA else _standard(value, to_explain)
-    for key in _ALTERNATIVES:
-        if to_explain and isinstance(result.get(key), list):
-            result["allOf"] = [*result.get("allOf", ()), _with_one_error(key, result.pop(key))]
-    return {"if": _NULL, "else": result} if schema.get("nullable") is True else result
+    if isinstance(schema.get("type"), str) and (kind := schema.pop("type").lower()) != "any":
+        schema["type"] = kind
+    if schema.pop("nullable", None) is True:
+        otherwise = {keyword: schema.pop(keyword) for keyword in list(schema) if keyword not in _ABOUT_THE_SCHEMA}
+        schema["anyOf"] = [otherwise, dict(_NULL)]
+
+
+def _shorten_choices(schema: Schema) -> None:
+    for keyword in _ALTERNATIVES:
+        if isinstance(schema.get(keyword), list):
+            schema["allOf"] = [*schema.get("allOf", ()), _with_one_error(keyword, schema.pop(keyword))]
 
 
 def _with_one_error(key: str, alternatives: list[Json]) -> Json:
     """A failed choice collects every error of every alternative, which can take gigabytes. These forms stop at one."""
-    others = [alternative for alternative in alternatives if alternative != _NULL]
-    if len(others) != 1:
-        return {"not": {"not": {key: alternatives}}}
-    # An optional parameter is "this or null", and what is wrong with "this" is the useful part.
-    return {"if": _NULL, "else": others[0]} if _NULL in alternatives else others[0]
+    if len(alternatives) == 1:
+        return alternatives[0]
+    if len(alternatives) == 2 and _NULL in alternatives:
+        # An optional parameter is "this or null", and what is wrong with "this" is the useful part.
+        null = alternatives.index(_NULL)
+        return {"if": alternatives[null], "else": alternatives[1 - null]}
+    return {"not": {"not": {key: alternatives}}}
