@@ -51,6 +51,12 @@ class Conversations:
         transaction.add("DEL", self._key(idle.name))
         transaction.add("ZREM", self._index, f"{idle.name} {idle.rubric}")
 
+    async def postpone(self, idle: IdleConversation, now: float) -> None:
+        """Lets it go quiet once more, unless another replica has closed it."""
+        transaction = self._database.transaction()
+        transaction.add("ZADD", self._index, "XX", now, f"{idle.name} {idle.rubric}")
+        await transaction.commit()
+
     async def forget(self, run: Trajectory) -> None:
         for rubric in (judging.rubric for judging in run.judging if judging.reason == "conversation_open"):
             name, transaction = digest(run.agent, run.conversation_id, rubric), self._database.transaction()

@@ -198,6 +198,12 @@ class Dispatcher:
             if not await transaction.commit() and idle.run_ids:
                 metrics.LOST.inc()
             return
+        # A requested job has the same name, and the sample's own would be dropped as its duplicate.
+        requested = _job(decision(idle.rubric, "requested"), turns, now)
+        if await self._jobs.is_open(requested):
+            await self._conversations.postpone(idle, now)
+            return
+        self._jobs.expect_closed(transaction, requested)
         # As first stored, so that neither feedback nor the verdicts that it led to change the chance.
         whole = conversation.join(conversation.in_order([each.record for each in stored]))
         uniform = draw(f"{whole.agent} {whole.conversation_id}")
