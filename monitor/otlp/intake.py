@@ -92,7 +92,7 @@ class Reservation:
     async def export(self, body: bytes, *, is_json: bool = False) -> Any:
         """Returns the response message, once Redis has the request."""
         self.hold(len(body))
-        read = wire.from_json if is_json else wire.from_binary
+        read = wire.from_json if is_json else wire.from_limited_protobuf
         rejected, why = await self.intake.accept(lambda: read(body, self.signal.request), len(body))
         partial = {self.signal.rejected_field: rejected, "error_message": why} if why else None
         return self.signal.response(partial_success=partial)

@@ -31,7 +31,7 @@ def of_json(body: bytes, kind: type[Message]) -> msgspec.Struct:
 
 def is_too_long(outline: msgspec.Struct) -> bool:
     level = [outline]
-    for _ in _TAGS:
+    while level and isinstance(level[0], msgspec.Struct):
         lists = [value for part in level for value in msgspec.structs.astuple(part) if isinstance(value, list)]
         if sum(map(len, lists)) > MOST_RECORDS:
             return True
@@ -40,7 +40,7 @@ def is_too_long(outline: msgspec.Struct) -> bool:
 
 
 def is_too_long_as_protobuf(body: bytes) -> bool:
-    """Malformed bytes get either answer. The parser refuses them next."""
+    """Counting stops where the bytes are not protobuf, so that the parser can name that cause."""
     level = [(0, len(body))]
     for wanted in _TAGS:
         fields = list(islice((field for start, end in level for field in _fields(body, start, end)), _MOST_FIELDS + 1))
@@ -63,6 +63,8 @@ def _fields(body: bytes, at: int, end: int) -> Iterator[tuple[int, int, int]]:
     """The tag of each field in a message, and where its content starts and ends."""
     while at < end:
         tag, at = _varint(body, at)
+        if tag < 8 or tag & 7 > _FIXED_32:
+            return
         if tag & 7 == _LENGTH:
             size, at = _varint(body, at)
         elif tag & 7 == _VARINT:

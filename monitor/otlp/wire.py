@@ -30,7 +30,7 @@ class TooLarge(InputError):
         super().__init__(f"the request is over {limit}; send smaller batches")
 
 
-def from_binary(body: bytes, kind: type[_Message]) -> _Message:
+def from_limited_protobuf(body: bytes, kind: type[_Message]) -> _Message:
     """A request from a sender. A file may hold more, and goes to `from_protobuf`."""
     if outline.is_too_long_as_protobuf(body):
         raise TooLarge(_TOO_MANY)

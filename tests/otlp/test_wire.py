@@ -158,4 +158,11 @@ def test_counting_does_not_change_what_becomes_of_damaged_protobuf(body):
         except InputError as error:
             return str(error)
 
-    assert outcome(wire.from_binary) == outcome(wire.from_protobuf)
+    assert outcome(wire.from_limited_protobuf) == outcome(wire.from_protobuf)
+
+
+@pytest.mark.parametrize("kind", ["json", "text", "zeros"])
+def test_a_large_body_that_is_not_protobuf_is_refused_as_that(kind):
+    piece = {"json": traces.as_json(traces.request(traces.run())), "text": b"hello world, ", "zeros": b"\0"}[kind]
+    with pytest.raises(InputError, match="not OTLP protobuf"):
+        wire.from_limited_protobuf(piece * (2**24 // len(piece)), ExportTraceServiceRequest)
