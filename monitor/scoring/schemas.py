@@ -10,7 +10,7 @@ from cachetools import LRUCache, cached
 
 from monitor.rubric.placeholders import is_redacted, redacted_texts
 from monitor.rubric.regex import compile_regex
-from monitor.scoring.subschemas import Schema, Subschemas, rewrite
+from monitor.scoring.subschemas import Move, Schema, Subschemas, rewrite
 from monitor.scoring.values import spell
 from monitor.trajectory import Json
 
@@ -44,7 +44,8 @@ _OPTIONS: dict[str, Any] = {
 _DRAFTS: tuple[Any, ...] = (jsonschema_rs.validator_for, jsonschema_rs.Draft7Validator, jsonschema_rs.Draft4Validator)
 _ALTERNATIVES = ("anyOf", "oneOf")
 _NULL = {"type": "null"}
-_ABOUT_THE_SCHEMA = ("$schema", "$id", "$anchor", "$dynamicAnchor")
+# These name a schema or its parts, and say nothing of the value.
+_NAMING = {"$schema", "$id", "id", "$anchor", "$dynamicAnchor", "$recursiveAnchor", "$defs", "definitions"}
 
 
 class UnusableSchema(Exception):
@@ -104,7 +105,7 @@ def _compile(text: bytes, to_explain: bool) -> _Compiled:
         if to_explain:
             rewrite(schema, _shorten_choices)
         patterns = dict.fromkeys(_patterns(schema))
-    except (LookupError, TypeError, ValueError, RecursionError):
+    except (TypeError, ValueError, RecursionError):
         return unusable
     size, total = unusable.size * _GROWTH, 0
     for pattern, is_for_keys in patterns:
@@ -130,27 +131,34 @@ def _patterns(root: Json) -> Iterator[tuple[str, bool]]:
             yield from ((name, True) for name in by_pattern)
 
 
-def _standardise(schema: Schema) -> None:
+def _standardise(schema: Schema) -> Iterator[Move]:
     """Rewrites the OpenAPI forms that providers accept: `nullable`, and types in capitals or called `any`."""
     if isinstance(schema.get("type"), str) and (kind := schema.pop("type").lower()) != "any":
         schema["type"] = kind
     if schema.pop("nullable", None) is True:
-        otherwise = {keyword: schema.pop(keyword) for keyword in list(schema) if keyword not in _ABOUT_THE_SCHEMA}
-        schema["anyOf"] = [otherwise, dict(_NULL)]
+        otherwise = {keyword: schema.pop(keyword) for keyword in list(schema) if keyword not in _NAMING}
+        schema["anyOf"] = [otherwise, {"type": "null"}]
+        yield from (Move(schema, keyword, "/anyOf/0/{}") for keyword in otherwise)
 
 
-def _shorten_choices(schema: Schema) -> None:
+def _shorten_choices(schema: Schema) -> Iterator[Move]:
     for keyword in _ALTERNATIVES:
-        if isinstance(schema.get(keyword), list):
-            schema["allOf"] = [*schema.get("allOf", ()), _with_one_error(keyword, schema.pop(keyword))]
+        if isinstance(alternatives := schema.get(keyword), list):
+            choice, places = _with_one_error(keyword, schema.pop(keyword))
+            schema["allOf"] = [*schema.get("allOf", ()), choice]
+            yield Move(schema, keyword, f"/allOf/{len(schema['allOf']) - 1}")
+            yield from (Move(alternatives, index, place) for index, place in enumerate(places))
 
 
-def _with_one_error(key: str, alternatives: list[Json]) -> Json:
-    """A failed choice collects every error of every alternative, which can take gigabytes. These forms stop at one."""
+def _with_one_error(keyword: str, alternatives: list[Json]) -> tuple[Json, list[str]]:
+    """A failed choice collects every error of every alternative, which can take gigabytes. These forms stop at one.
+
+    Returns the form, and the path to each alternative in it.
+    """
     if len(alternatives) == 1:
-        return alternatives[0]
+        return alternatives[0], [""]
     if len(alternatives) == 2 and _NULL in alternatives:
         # An optional parameter is "this or null", and what is wrong with "this" is the useful part.
-        null = alternatives.index(_NULL)
-        return {"if": alternatives[null], "else": alternatives[1 - null]}
-    return {"not": {"not": {key: alternatives}}}
+        places = ("if", "else") if alternatives[0] == _NULL else ("else", "if")
+        return dict(zip(places, alternatives, strict=True)), [f"/{place}" for place in places]
+    return {"not": {"not": {keyword: alternatives}}}, [f"/not/not/{keyword}/{{}}"] * len(alternatives)

@@ -1,16 +1,22 @@
-"""Finds the objects in a JSON Schema that are schemas themselves, as a validator would: by keyword and by reference.
+"""Finds the objects in a JSON Schema that are schemas themselves: those that a keyword or a reference leads to.
 
 A name cannot tell: `default` holds data in a schema, but may also name a property, or what a `$ref` leads to.
+
+A reference's path starts at a *resource*: the whole schema, or a part with an id. Drafts disagree on which, so the path
+is followed from each. An anchor or a bare id needs no following, since it can only name what a keyword leads to.
 """
 
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
-from urllib.parse import quote, unquote, urljoin
+from urllib.parse import quote, unquote
 
 from monitor.trajectory import Json
 
 Schema = dict[str, Json]
 
+_MOST_FOLLOWED = 2**19  # Characters of paths, each counted once for each resource.
+_MOST_URI_LENGTH = 2**22  # The validator spells out a URI for each resource, which may hold every id.
 _REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
 # The keywords of every draft that hold a schema or a list of them, and those that hold schemas by name.
 _DIRECT = {
@@ -20,86 +26,95 @@ _DIRECT = {
 }
 _BY_NAME = {"properties", "patternProperties", "$defs", "definitions", "dependentSchemas", "dependencies"}
 
+_Route = list[tuple[Json, str]]  # Each object or array on a path, and the step that leaves it.
 
-class _Pointer(NamedTuple):
-    """A reference that is a path, such as `#/$defs/name`."""
 
-    uri: str
-    resource: Schema  # Where the path starts: the whole schema, or a part that has an `$id`.
-    target: Schema
+class Move(NamedTuple):
+    """What stood at `key` in `holder` is now at the path `to`, in which `{}` stands for that key."""
+
+    holder: Json
+    key: str | int
+    to: str
 
 
 class Subschemas:
     def __init__(self, root: Json) -> None:
-        self.pointers: list[tuple[Schema, str, _Pointer]] = []  # Each with the schema and keyword that hold it.
-        self._found, self._resources = dict[int, Schema](), {"": root}
-        waiting = list(self._walk(root, ""))
+        self.routes = defaultdict[str, list[_Route]](list)  # By path: one for each resource that has it.
+        self._found, self._resources = dict[int, Schema](), [root]
+        self._followed = self._id_length = 0
+        waiting = [root]
         while waiting:
-            holder, keyword, base = waiting.pop()
-            uri, _, path = holder[keyword].partition("#")
-            resource = self._resources.get(base := urljoin(base, uri), {})
-            # An anchor or a bare `$id` can only name what a keyword leads to.
-            if path.startswith("/") and isinstance(target := _follow(resource, path), dict):
-                self.pointers.append((holder, keyword, _Pointer(uri, resource, target)))
-                waiting += self._walk(target, base)
+            if isinstance(node := waiting.pop(), dict) and id(node) not in self._found:
+                self._found[id(node)] = node
+                waiting += _children(node)
+                waiting += self._targets(node)
 
     def __iter__(self) -> Iterator[Schema]:
         return iter(self._found.values())
 
-    def _walk(self, node: Json, base: str) -> Iterator[tuple[Schema, str, str]]:
-        """Notes each schema beneath this node, and yields its references, with the URI that they are relative to."""
-        if isinstance(node, list):
-            for item in node:
-                yield from self._walk(item, base)
-        elif isinstance(node, dict) and id(node) not in self._found:
-            self._found[id(node)] = node
-            if isinstance(name := node.get("$id"), str) and (name := name.partition("#")[0]):
-                self._resources.setdefault(base := urljoin(base, name), node)
-            for keyword, value in node.items():
-                if keyword in _REFERENCES and isinstance(value, str):
-                    yield node, keyword, base
-                elif keyword in _DIRECT:
-                    yield from self._walk(value, base)
-                elif keyword in _BY_NAME and isinstance(value, dict):
-                    yield from self._walk(list(value.values()), base)
+    def _targets(self, schema: Schema) -> Iterator[Json]:
+        """What can be reached now that this schema's id and references are known."""
+        ids = [name for key in ("$id", "id") if isinstance(name := schema.get(key), str) and not name.startswith("#")]
+        self._id_length += sum(map(len, ids))
+        if self._id_length * len(self._resources) > _MOST_URI_LENGTH:
+            raise ValueError("too many ids")
+        if ids and schema is not self._resources[0]:
+            self._resources.append(schema)
+            yield from (self._follow(schema, path) for path in self.routes)
+        for _, _, path in _references(schema):
+            if path not in self.routes:
+                self.routes[path] = []
+                yield from (self._follow(resource, path) for resource in self._resources)
+
+    def _follow(self, node: Json, path: str) -> Json:
+        route: _Route = []
+        self._followed += len(path)
+        if self._followed > _MOST_FOLLOWED:
+            raise ValueError("too many references")
+        try:
+            for step in path.split("/")[1:]:
+                route.append((node, step))
+                node = node[int(step) if isinstance(node, list) else _key(step)]
+        except (LookupError, TypeError, ValueError):
+            return None
+        self.routes[path].append(route)
+        return node
 
 
-def rewrite(root: Json, change: Callable[[Schema], None]) -> None:
-    """Changes each schema in place. A change may move the schemas beneath it, but not drop one. References follow."""
-    subschemas, ends = Subschemas(root), set()
-    for holder, keyword, pointer in subschemas.pointers:
-        holder[keyword] = pointer
-        ends |= {id(pointer.resource), id(pointer.target)}
-    for schema in subschemas:
-        change(schema)
-    if not ends:
-        return
-    paths = {id(node): _spell(steps) for node, steps in _objects(root, []) if id(node) in ends}
-    for node, _ in _objects(root, []):
-        for keyword in _REFERENCES:
-            if isinstance(found := node.get(keyword), _Pointer):
-                node[keyword] = f"{found.uri}#{paths[id(found.target)].removeprefix(paths[id(found.resource)])}"
+def rewrite(root: Json, change: Callable[[Schema], Iterable[Move]]) -> None:
+    """Changes each schema in place, and mends the references to what has moved. Raises ValueError if it cannot."""
+    subschemas = Subschemas(root)
+    moves = {(id(holder), str(key)): to for schema in subschemas for holder, key, to in change(schema)}
+    mended = {}
+    for path, routes in subschemas.routes.items():
+        new = {"".join(moves.get((id(at), _key(step)), "/{}").format(step) for at, step in route) for route in routes}
+        if len(new) > 1:
+            raise ValueError("a reference may lead to either of two places")
+        if new - {path}:
+            mended[path] = quote(new.pop(), safe="/$")
+    # A change may also have moved a reference, into a new schema one level down.
+    for schema in {id(each): each for old in subschemas for each in (old, *_children(old))}.values():
+        for keyword, uri, path in list(_references(schema)):
+            if path in mended:
+                schema[keyword] = f"{uri}#{mended[path]}"
 
 
-def _follow(node: Json, path: str) -> Json:
-    try:
-        for step in unquote(path).split("/")[1:]:
-            node = node[int(step) if isinstance(node, list) else step.replace("~1", "/").replace("~0", "~")]
-    except (LookupError, TypeError, ValueError):
-        return None  # The validator says whether that matters.
-    return node
+def _children(schema: Schema) -> Iterator[Schema]:
+    for keyword, value in schema.items():
+        if keyword in _DIRECT:
+            yield from (each for each in (value if isinstance(value, list) else [value]) if isinstance(each, dict))
+        elif keyword in _BY_NAME and isinstance(value, dict):
+            yield from (each for each in value.values() if isinstance(each, dict))
 
 
-def _spell(steps: list[str]) -> str:
-    return "".join("/" + quote(step.replace("~", "~0").replace("/", "~1")) for step in steps)
+def _references(schema: Schema) -> Iterator[tuple[str, str, str]]:
+    """The keyword, URI and path of each reference that has a path."""
+    for keyword in _REFERENCES:
+        if isinstance(reference := schema.get(keyword), str):
+            uri, _, fragment = reference.partition("#")
+            if fragment.startswith("/"):
+                yield keyword, uri, unquote(fragment)
 
 
-def _objects(node: Json, steps: list[str]) -> Iterator[tuple[Schema, list[str]]]:
-    """Every object, with the steps that lead to it. They are one list, which changes as the walk goes on."""
-    if isinstance(node, dict):
-        yield node, steps
-    if isinstance(node, dict | list):
-        for step, child in node.items() if isinstance(node, dict) else enumerate(node):
-            steps.append(str(step))
-            yield from _objects(child, steps)
-            steps.pop()
+def _key(step: str) -> str:
+    return step.replace("~1", "/").replace("~0", "~")

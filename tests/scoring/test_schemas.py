@@ -48,11 +48,46 @@ def test_a_reference_may_lead_into_another_property(path, holder, reference):
 @pytest.mark.parametrize("root_id", [{}, {"$id": "https://example.com/tool"}, {"$id": "urn:example:tool"}])
 def test_a_path_starts_at_the_nearest_id(root_id):
     uri = "https://example.com/part"
-    part = {"$id": uri, "nullable": True, "$ref": "#/parts/default", "parts": {"default": OPTIONAL}}
+    part = {"$id": uri, "$ref": "#/parts/default", "parts": {"default": OPTIONAL}}
     properties = {"a": {"$ref": uri}, "b": {"$ref": f"{uri}#/parts/default"}, "c": {"$ref": "#/parts/default"}}
     schema = {**root_id, "properties": properties, "$defs": {"part": part}, "parts": {"default": {"type": "INTEGER"}}}
     assert violation(schema, {"a": "x", "b": None, "c": 1}) is None
     assert [violation(schema, {name: []})[:2] for name in properties] == ["a:", "b:", "c:"]
+
+
+DRAFT_4, DRAFT_7 = ({"$schema": f"http://json-schema.org/draft-0{number}/schema#"} for number in (4, 7))
+
+
+@pytest.mark.parametrize(
+    ("root", "a"),
+    [
+        ({}, {"$ref": "#/components/indirect"}),
+        (DRAFT_7, {"$id": "a", "$ref": "#/components/b"}),
+        (DRAFT_4 | {"id": "http://example.com/t"}, {"$ref": "http://example.com/t#/components/b"}),
+        ({"$id": "tool://x/t"}, {"$ref": "t#/components/b"}),
+        ({"$id": "https://Example.com/t"}, {"$ref": "https://example.com/t#/components/b"}),
+    ],
+)
+def test_a_target_is_found_whatever_a_draft_makes_of_an_id(root, a):
+    def leading_to(b):
+        components = {"indirect": {"$id": "indirect", "$ref": "#/components/b"}, "b": b}
+        return root | {"properties": {"a": a}, "components": components}
+
+    assert violation(leading_to(OPTIONAL), {"a": None}) is None
+    assert violation(leading_to(OPTIONAL), {"a": 1})
+    with pytest.raises(UnusableSchema):
+        violation(leading_to({"pattern": "(?=x)"}), {"a": "x"})
+
+
+def test_a_reference_that_cannot_be_mended_for_sure_makes_no_finding():
+    part = {"$id": "part", "properties": {"a": {"$ref": "#/parts/b"}}, "parts": {"b": {"type": "string"}}}
+    with pytest.raises(UnusableSchema):
+        violation({"nullable": True, "allOf": [part], "parts": {"b": {"type": "integer"}}}, {"a": "x"})
+
+
+def test_a_reference_to_true_is_mended_too():
+    schema = {"nullable": True, "properties": {"a": True, "b": {"$ref": "#/properties/a"}}, "required": ["b"]}
+    assert [violation(schema, args) for args in ({"b": 1}, {})] == [None, '"b" is a required property']
 
 
 def test_nullable_holds_beside_a_form_of_draft_4():

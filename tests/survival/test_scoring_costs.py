@@ -92,6 +92,12 @@ def many_faults_under_a_choice_that_is_named_like_a_keyword():
     assert "default: the value fits none" in against(schema, default=rows).findings[0].message
 
 
+def many_ids_and_references():
+    parts = {str(at): {"$id": str(at)} for at in range(1000)}
+    for root in ({"allOf": [{"$ref": f"#/$defs/{at}"} for at in parts]}, {"$id": "https://x/" + "a/" * 45_000}):
+        assert [gap.kind for gap in against(root | {"$defs": parts}, a=1).gaps] == ["unusable_schema"]
+
+
 def long_tool_definitions_for_each_customer():
     for customer in range(500):
         options = [f"{customer}-{option}" for option in range(7000)]
@@ -111,6 +117,7 @@ def long_tool_definitions_for_each_customer():
         (a_large_schema_for_each_customer, 100, 10),
         (long_tool_definitions_for_each_customer, 60, 10),
         (many_faults_under_a_choice, 60, 3),
+        (many_ids_and_references, 60, 3),
         (many_faults_under_a_choice_that_is_named_like_a_keyword, 60, 3),
     ],
     ids=lambda value: value.__name__ if inspect.isfunction(value) else "",
