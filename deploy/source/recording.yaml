@@ -25,10 +25,12 @@ groups:
             (sum by (agent, version, environment, tool, basis) (toolwatch:grades:increase1h) >= 50)
           ), 0.05) + on (agent, environment, tool, basis) group_left toolwatch:tool_accuracy:ratio1w
 
+      # Replicas of an earlier release count only all verdicts. Without those, an upgrade would resolve a firing alert.
       - record: toolwatch:verdicts:increase3h
         expr: |
           sum by (agent, version, environment, rubric, criterion) (
-            increase(toolwatch_verdicts_sampled_total[3h]))
+            increase(toolwatch_verdicts_sampled_total[3h])
+              or sum without (verdict) (increase(toolwatch_verdicts_total{verdict=~"pass|fail"}[3h])))
       - record: toolwatch:verdicts_weighted:increase3h
         expr: |
           sum by (agent, version, environment, rubric, criterion, verdict) (

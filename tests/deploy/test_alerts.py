@@ -65,12 +65,13 @@ def grades(now, outcomes=("pass", "fail"), usual=(9.5, 0.5), basis="checks", **l
     )
 
 
-def verdicts(sampled, weighted, requested=0):
+def verdicts(sampled, weighted, requested=0, *, sized=True):
     question, answers = {"rubric": "refunds", "criterion": "on-task"}, ("verdict", ("pass", "fail"))
+    size = rollout("verdicts_sampled_total", "criterion", ["on-task"], usual=[1], now=[sum(sampled)], rubric="refunds")
     return [
         *rollout("verdicts_total", *answers, usual=(0.8, 0.2), now=(sampled[0], sampled[1] + requested), **question),
         *rollout("verdicts_weighted_total", *answers, usual=(9, 1), now=weighted, **question),
-        *rollout("verdicts_sampled_total", "criterion", ["on-task"], usual=[1], now=[sum(sampled)], rubric="refunds"),
+        *(size if sized else ()),
     ]
 
 
@@ -161,6 +162,9 @@ CASES = [
     Case("ToolAccuracyFalling", "the judge's sample", grades((5, 5), basis="judge"), 520),
 
     Case("PassRateFalling", "a worse version", verdicts((0.4, 0.6), (6, 4)), 600,
+         "support 1.5.0 passes refunds/on-task in 60% of runs, down from 90%",
+         NEW | {"rubric": "refunds", "criterion": "on-task"}, f"{NEW_RUNS}&criterion=on-task"),
+    Case("PassRateFalling", "replicas that count no sample size", verdicts((0.4, 0.6), (6, 4), sized=False), 600,
          "support 1.5.0 passes refunds/on-task in 60% of runs, down from 90%",
          NEW | {"rubric": "refunds", "criterion": "on-task"}, f"{NEW_RUNS}&criterion=on-task"),
     Case("PassRateFalling", "only the sample is worse", verdicts((0.4, 0.6), (9, 1)), 600),

@@ -23,7 +23,8 @@ groups:
   - record: toolwatch:verdicts:increase3h
     expr: |-
       sum by (agent, version, environment, rubric, criterion) (
-        increase(toolwatch_verdicts_sampled_total{job=~".*"}[3h]))
+        increase(toolwatch_verdicts_sampled_total{job=~".*"}[3h])
+          or sum without (verdict) (increase(toolwatch_verdicts_total{job=~".*", verdict=~"pass|fail"}[3h])))
   - record: toolwatch:verdicts_weighted:increase3h
     expr: |-
       sum by (agent, version, environment, rubric, criterion, verdict) (
