@@ -256,9 +256,9 @@ class Runs:
             if judging.state == "queued":
                 self.amend(transaction, run.id, hold_field(_job(judging.rubric), now + _JOB_HOLD_SECONDS))
 
-    def hold_while_listed(self, transaction: Transaction, run_id: str, rubric: str, key: str) -> None:
-        """Ties the hold for this rubric's job to a list of run ids, so that it ends if the list sheds the run."""
-        self.amend(transaction, run_id, {_hold(_job(rubric)): key.encode()})
+    def hold_while_listed(self, transaction: Transaction, run_id: str, holder: str, key: str) -> None:
+        """Keeps a run from retention for as long as this list of run ids names it."""
+        self.amend(transaction, run_id, {_hold(holder): key.encode()})
 
     def pin(self, transaction: Transaction, run_id: str, holder: str) -> None:
         """Keeps a run from retention, here and in history, until each holder has let go. Harmless if it is gone."""

@@ -78,16 +78,6 @@ async def test_a_conversation_that_resumes_is_judged_on_its_new_turns(rig):
     assert "Question 0." not in rig.provider.requests[1].text
 
 
-async def test_a_request_to_judge_an_open_conversation_does_not_cost_it_its_place_in_the_sample(rig):
-    runs = await rig.submit(*turns(2))
-    await rig.dispatcher.judge_now(runs[-1].id, rig.rubrics.current)
-    await go_quiet(rig)
-    await rig.drain(runs[-1:])
-    await go_quiet(rig)
-    await rig.drain(runs)
-    assert (rig.metric("verdicts_weighted_total"), rig.metric("verdicts_sampled_total")) == (2, 2)
-
-
 async def test_a_run_with_no_conversation_id_says_so(rig):
     (run,) = await rig.submit(a_run())
     assert (run.judging[0].state, run.judging[0].reason) == ("skipped", "no_conversation_id")

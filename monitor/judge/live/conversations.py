@@ -26,7 +26,7 @@ class Conversations:
         transaction.add("LTRIM", self._key(name), -MOST_TURNS, -1)
         transaction.add("EXPIRE", self._key(name), _KEEP_SECONDS)
         transaction.add("ZADD", self._index, now, f"{name} {rubric}")
-        Runs(self._database).hold_while_listed(transaction, run.id, rubric, self._key(name))
+        Runs(self._database).hold_while_listed(transaction, run.id, f"conversation {rubric}", self._key(name))
 
     async def count(self) -> int:
         return int(await self._database.redis.zcard(self._index))
@@ -55,6 +55,7 @@ class Conversations:
         """Lets it go quiet once more, unless another replica has closed it."""
         transaction = self._database.transaction()
         transaction.add("ZADD", self._index, "XX", now, f"{idle.name} {idle.rubric}")
+        transaction.add("EXPIRE", self._key(idle.name), _KEEP_SECONDS)
         await transaction.commit()
 
     async def forget(self, run: Trajectory) -> None:

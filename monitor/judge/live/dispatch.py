@@ -12,7 +12,7 @@ from msgspec import structs
 from monitor.errors import InputError
 from monitor.judge import conversation
 from monitor.judge.decisions import CHOSEN, decision, eligible_rubrics
-from monitor.judge.live import conversations
+from monitor.judge.live import adoption, conversations
 from monitor.judge.live import sampling_metrics as metrics
 from monitor.judge.live.budget import Amount
 from monitor.judge.live.conversations import Conversations, IdleConversation
@@ -102,10 +102,9 @@ class Dispatcher:
         """Samples the conversations that have gone quiet. Returns whether more may be waiting."""
         now = await self._database.now()
         due = await self._conversations.idle_since(now - self._settings.conversation_idle, most=_CONVERSATIONS_AT_ONCE)
-        pool_of = pools(rubrics, self._settings)
-        for idle in due:
-            await self._close(idle, pool_of.get(idle.rubric), now)
-        return len(due) == _CONVERSATIONS_AT_ONCE
+        pool_of, named = pools(rubrics, self._settings), {rubric.name: rubric for rubric in rubrics}
+        over = [await self._close(idle, named.get(idle.rubric), pool_of.get(idle.rubric), now) for idle in due]
+        return len(due) == _CONVERSATIONS_AT_ONCE and any(over)
 
     async def judge_now(self, run_id: str, rubrics: Sequence[Rubric]) -> list[str] | None:
         """Queues a run outside the sample, and names the rubrics that it now waits for. None if the run is gone."""
@@ -150,13 +149,16 @@ class Dispatcher:
             transaction, now = self._database.transaction(), await self._database.now()
             self._jobs.remove_dead_letter(transaction, letter)
             job = letter.job and structs.replace(letter.job, queued_at=now, failed_at=None, strikes=0)
-            turns = await self._runs.get_many(job.run_ids) if job and not await self._jobs.is_open(job) else []
+            is_open = job and await self._jobs.is_open(job)
+            turns = await self._runs.get_many(job.run_ids) if job and not is_open else []
+            if is_kept := bool(job and job.chance and is_open):  # A request is open, and has no weight to give.
+                self._jobs.add_dead_letter(transaction, letter)
             if job and turns:
                 await self._mark(transaction, turns, decision(job.rubric, "requeued", job.chance))
                 self._jobs.add(transaction, job)
             if await transaction.commit():
                 break  # Another process is requeueing them.
-            queued, dropped = queued + bool(turns), dropped + (not turns)
+            queued, dropped = queued + bool(turns), dropped + (not turns and not is_kept)
         return queued, dropped
 
     async def _choose(self, candidates: Sequence[_Candidate], pool: SamplingPool, now: float) -> list[Choice]:
@@ -189,21 +191,25 @@ class Dispatcher:
         )
         return max((amount / cap if cap else math.inf for amount, cap in caps if amount), default=0)
 
-    async def _close(self, idle: IdleConversation, pool: SamplingPool | None, now: float) -> None:
-        """`pool` is None if the rubric has been removed."""
+    async def _close(
+        self, idle: IdleConversation, rubric: Rubric | None, pool: SamplingPool | None, now: float
+    ) -> bool:
+        """False if the draw has to wait. `pool` is None if the rubric has been removed."""
         transaction, stored = self._database.transaction(), (await self._runs.read_many(idle.run_ids)).values()
         turns = conversation.in_order([each.trajectory() for each in stored])
         self._conversations.close(transaction, idle)
         if not turns:
             if not await transaction.commit() and idle.run_ids:
                 metrics.LOST.inc()
-            return
+            return True
         # A requested job has the same name, and the sample's own would be dropped as its duplicate.
         requested = _job(decision(idle.rubric, "requested"), turns, now)
         if await self._jobs.is_open(requested):
             await self._conversations.postpone(idle, now)
-            return
+            return False
         self._jobs.expect_closed(transaction, requested)
+        for each in stored:  # Its verdicts may have come since the turns were read.
+            self._runs.expect_unchanged(transaction, each)
         # As first stored, so that neither feedback nor the verdicts that it led to change the chance.
         whole = conversation.join(conversation.in_order([each.record for each in stored]))
         uniform = draw(f"{whole.agent} {whole.conversation_id}")
@@ -212,23 +218,33 @@ class Dispatcher:
         )
         drawn = decision(idle.rubric, "conversation" if choice.reason in CHOSEN else choice.reason, choice.chance)
         is_disliked = any(feedback.value is False for turn in turns for feedback in turn.feedback)
-        needs_reason = pool and is_disliked and drawn.state == "skipped" and await self._has_room_for_feedback()
-        judging = decision(idle.rubric, "feedback") if needs_reason else drawn
+        is_answered = rubric and self._has_answer(turns[-1], rubric) and all(_is_judged(t, rubric.name) for t in turns)
+        needs_reason = pool and is_disliked and drawn.state == "skipped" and not is_answered
+        judging = decision(idle.rubric, "feedback") if needs_reason and await self._has_room_for_feedback() else drawn
         await self._mark(transaction, turns, judging)
-        if judging.state == "queued":
+        if is_adopted := judging.state == "queued" and is_answered:
+            adoption.adopt(self._database, transaction, stored, turns[-1], drawn, now)
+        elif judging.state == "queued":
             self._jobs.add(transaction, _job(judging, turns, now))
         if not await transaction.commit():
             metrics.count([structs.replace(whole, judging=(drawn,))])
+            if is_adopted:
+                adoption.count(turns[-1], drawn)
+        return True
 
     async def _request(self, run: Trajectory, rubric: Rubric, *, later_turns: bool) -> bool:
         """False if there is nothing to do, as today's judge has already answered."""
         turns = await self._turns(run, rubric)
         turns = turns if later_turns else turns[: turns.index(run) + 1]
-        judge = rubric.name, rubric.version, rubric.judge.model or self._model
-        if any((v.rubric, v.rubric_version, v.model) == judge for v in turns[-1].verdicts):
+        if self._has_answer(turns[-1], rubric):
             return False
         await self._queue(decision(rubric.name, "requested"), turns)
         return True
+
+    def _has_answer(self, run: Trajectory, rubric: Rubric) -> bool:
+        """Whether it has verdicts from today's model on today's rubric."""
+        judge = rubric.name, rubric.version, rubric.judge.model or self._model
+        return any((v.rubric, v.rubric_version, v.model) == judge for v in run.verdicts)
 
     async def _turns(self, run: Trajectory, rubric: Rubric) -> list[Trajectory]:
         """The run, in its conversation if the rubric judges those."""
@@ -251,7 +267,7 @@ class Dispatcher:
     async def _mark(self, transaction: Transaction, turns: Sequence[Trajectory], judging: Judging) -> None:
         """Records the decision on each turn, unless the turn has verdicts, which stay until new ones replace them."""
         for turn in turns:
-            if not any(j.rubric == judging.rubric and j.state == "judged" for j in turn.judging):
+            if not _is_judged(turn, judging.rubric):
                 await self._runs.set_judging(transaction, turn.id, judging)
 
     async def _has_room_for_feedback(self) -> bool:
@@ -260,6 +276,10 @@ class Dispatcher:
     async def _check_room(self) -> None:
         if await self._jobs.waiting() >= MOST_WAITING_JOBS:
             raise InputError(f"the judge's queue is full, with {MOST_WAITING_JOBS} jobs; try again when it has drained")
+
+
+def _is_judged(run: Trajectory, rubric: str | None) -> bool:
+    return any(judging.rubric == rubric and judging.state == "judged" for judging in run.judging)
 
 
 def _is_passed_over(run: Trajectory, rubric: str) -> bool:

@@ -71,15 +71,20 @@ def prepare(run: Trajectory, rubric: Rubric) -> None:
                 counter.labels(*who, rubric.name, criterion.name, answer)
 
 
-def count_verdicts(run: Trajectory, verdicts: Sequence[Verdict], chance: float | None) -> None:
+def count_verdicts(run: Trajectory, verdicts: Sequence[Verdict]) -> None:
     who = LABELS.of_run(run)
     for verdict in verdicts:
-        question = *who, verdict.rubric, verdict.criterion
-        _VERDICTS.labels(*question, verdict.verdict).inc()
-        _WEIGHTED.labels(*question, verdict.verdict).inc(1 / chance if chance else 0)
-        _SAMPLE_SIZE.labels(*question).inc(bool(chance) and verdict.verdict in ("pass", "fail"))
+        _VERDICTS.labels(*who, verdict.rubric, verdict.criterion, verdict.verdict).inc()
     if decided := [verdict.verdict == "pass" for verdict in verdicts if verdict.verdict in ("pass", "fail")]:
         _SCORE.labels(who[0], verdicts[0].rubric).observe(sum(decided) / len(decided))
+
+
+def count_in_sample(run: Trajectory, verdicts: Sequence[Verdict], chance: float | None) -> None:
+    """Verdicts with no chance add 0, so that their series exist."""
+    for verdict in verdicts:
+        question = *LABELS.of_run(run), verdict.rubric, verdict.criterion
+        _WEIGHTED.labels(*question, verdict.verdict).inc(1 / chance if chance else 0)
+        _SAMPLE_SIZE.labels(*question).inc(bool(chance) and verdict.verdict in ("pass", "fail"))
 
 
 def count_call(outcome: str, usage: Usage, seconds: float) -> None:

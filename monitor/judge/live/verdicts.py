@@ -97,8 +97,9 @@ class Recorder:
                 self._exporter.verdicts(run, share.judging, share.verdicts)
             if job.reason == "feedback":
                 continue  # Alerts rest on these counts, which must not fall just because more users send feedback.
-            if job.chance or not _has_verdicts(run, job.rubric):
-                metrics.count_verdicts(run, share.verdicts, job.chance)
+            metrics.count_in_sample(run, share.verdicts, job.chance)
+            if not _has_verdicts(run, job.rubric):
+                metrics.count_verdicts(run, share.verdicts)
             if not _judged_before(run, job.rubric) and _grades_calls(run, job.rubric):
                 grades.count(run, "judge", share.judging.call_grades)
 
