@@ -51,6 +51,7 @@ async def test_the_requested_verdicts_join_the_sample_once_and_without_a_second_
     await go_quiet(rig, replicas=3)
     first, last = await rig.drain(runs)
     assert last.flagged and len(rig.provider.requests) == 1 and counts(rig) == [2, 2, 1]
+    assert rig.metric("verdicts_weighted_total") == 2
     for (judging,) in (first.judging, last.judging):
         assert (judging.state, judging.reason, judging.chance) == ("judged", "conversation", 1)
         assert judging.message.startswith("Drawn") and judging.call_grades
@@ -76,6 +77,7 @@ async def test_a_request_that_missed_a_turn_does_not_stand_in_for_the_sample(rig
     await go_quiet(rig)
     await rig.drain()
     assert "Question 0." in rig.provider.requests[1].text and counts(rig) == [2, 2, 1]
+    assert rig.metric("verdicts_weighted_total") == 2
 
 
 async def test_verdicts_of_an_earlier_judge_do_not_stand_in_for_the_sample(rig):
