@@ -5,7 +5,7 @@ from typing import Literal
 
 from monitor.judge.prompt import OPENING
 from monitor.rubric import Rubric
-from monitor.trajectory import Judging, Trajectory
+from monitor.trajectory import Judging, Trajectory, Verdict
 
 HOW_TO_JUDGE = "Set --judge-model, such as openai/gpt-4o-mini, and the provider's key, such as OPENAI_API_KEY."
 
@@ -38,6 +38,14 @@ def decision(rubric: str | None, reason: str, chance: float | None = None) -> Ju
     state: Literal["queued", "skipped"] = "queued" if reason in CHOSEN else "skipped"
     message = CHOSEN.get(reason) or SKIPPED[reason]
     return Judging(rubric=rubric, state=state, reason=reason, message=message, chance=chance)
+
+
+def judged_before(run: Trajectory, rubric: str | None) -> Judging | None:
+    return next((j for j in run.judging if j.rubric == rubric and j.state == "judged"), None)
+
+
+def verdicts_under(run: Trajectory, rubric: str | None) -> list[Verdict]:
+    return [verdict for verdict in run.verdicts if verdict.rubric == rubric]
 
 
 def eligible_rubrics(

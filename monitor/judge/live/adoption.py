@@ -7,13 +7,13 @@ from collections.abc import Iterable
 
 from msgspec import structs
 
-from monitor.judge.decisions import CHOSEN
+from monitor.judge.decisions import CHOSEN, verdicts_under
 from monitor.judge.live.audits import Audits
 from monitor.judge.live.calibration import Calibration
 from monitor.store.database import Database
 from monitor.store.runs import Runs, Stored, judged_field
 from monitor.store.transaction import Transaction
-from monitor.trajectory import Judging, Trajectory, Verdict
+from monitor.trajectory import Judging, Trajectory
 
 
 def adopt(
@@ -28,15 +28,11 @@ def adopt(
         message = judged.judging.message.replace(CHOSEN[judged.judging.reason], drawn.message)
         judging = structs.replace(judged.judging, reason=drawn.reason, message=message, chance=drawn.chance)
         Runs(database).amend(transaction, turn.id, judged_field(structs.replace(judged, judging=judging)))
-    Calibration(database).add(transaction, last, _verdicts(last, drawn), drawn.chance, now)
+    Calibration(database).add(transaction, last, verdicts_under(last, drawn.rubric), drawn.chance, now)
     Audits(database).add(transaction, last, drawn.rubric, drawn.chance, now)
 
 
 def count(last: Trajectory, drawn: Judging) -> None:
     from monitor.judge.live.metrics import count_in_sample  # Only a process that judges exposes verdicts.
 
-    count_in_sample(last, _verdicts(last, drawn), drawn.chance)
-
-
-def _verdicts(run: Trajectory, drawn: Judging) -> list[Verdict]:
-    return [verdict for verdict in run.verdicts if verdict.rubric == drawn.rubric]
+    count_in_sample(last, verdicts_under(last, drawn.rubric), drawn.chance)

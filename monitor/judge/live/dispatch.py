@@ -11,7 +11,7 @@ from msgspec import structs
 
 from monitor.errors import InputError
 from monitor.judge import conversation
-from monitor.judge.decisions import CHOSEN, decision, eligible_rubrics
+from monitor.judge.decisions import CHOSEN, decision, eligible_rubrics, judged_before
 from monitor.judge.live import adoption, conversations
 from monitor.judge.live import sampling_metrics as metrics
 from monitor.judge.live.budget import Amount
@@ -143,23 +143,25 @@ class Dispatcher:
 
     async def requeue(self) -> tuple[int, int]:
         """Queues the dead letters again. Counts those queued, and those dropped as unreadable or out of date."""
-        queued = dropped = 0
+        outcomes = []
         for letter in await self._jobs.dead_letters():
             await self._check_room()
             transaction, now = self._database.transaction(), await self._database.now()
             self._jobs.remove_dead_letter(transaction, letter)
             job = letter.job and structs.replace(letter.job, queued_at=now, failed_at=None, strikes=0)
-            is_open = job and await self._jobs.is_open(job)
-            turns = await self._runs.get_many(job.run_ids) if job and not is_open else []
-            if is_kept := bool(job and job.chance and is_open):  # A request is open, and has no weight to give.
-                self._jobs.add_dead_letter(transaction, letter)
-            if job and turns:
+            outcome = "dropped"
+            if job and await self._jobs.is_open(job):
+                if job.chance:  # The open job is a request, which cannot carry this one's weight.
+                    self._jobs.add_dead_letter(transaction, letter)
+                    outcome = "kept"
+            elif job and (turns := await self._runs.get_many(job.run_ids)):
                 await self._mark(transaction, turns, decision(job.rubric, "requeued", job.chance))
                 self._jobs.add(transaction, job)
+                outcome = "queued"
             if await transaction.commit():
                 break  # Another process is requeueing them.
-            queued, dropped = queued + bool(turns), dropped + (not turns and not is_kept)
-        return queued, dropped
+            outcomes.append(outcome)
+        return outcomes.count("queued"), outcomes.count("dropped")
 
     async def _choose(self, candidates: Sequence[_Candidate], pool: SamplingPool, now: float) -> list[Choice]:
         if not pool.sample_rate:
@@ -218,11 +220,13 @@ class Dispatcher:
         )
         drawn = decision(idle.rubric, "conversation" if choice.reason in CHOSEN else choice.reason, choice.chance)
         is_disliked = any(feedback.value is False for turn in turns for feedback in turn.feedback)
-        is_answered = rubric and self._has_answer(turns[-1], rubric) and all(_is_judged(t, rubric.name) for t in turns)
+        is_seen_whole = all(judged_before(turn, idle.rubric) for turn in turns)
+        is_answered = rubric and is_seen_whole and self._has_answer(turns[-1], rubric)
+        is_adopted = is_answered and drawn.state == "queued"
         needs_reason = pool and is_disliked and drawn.state == "skipped" and not is_answered
         judging = decision(idle.rubric, "feedback") if needs_reason and await self._has_room_for_feedback() else drawn
         await self._mark(transaction, turns, judging)
-        if is_adopted := judging.state == "queued" and is_answered:
+        if is_adopted:
             adoption.adopt(self._database, transaction, stored, turns[-1], drawn, now)
         elif judging.state == "queued":
             self._jobs.add(transaction, _job(judging, turns, now))
@@ -267,7 +271,7 @@ class Dispatcher:
     async def _mark(self, transaction: Transaction, turns: Sequence[Trajectory], judging: Judging) -> None:
         """Records the decision on each turn, unless the turn has verdicts, which stay until new ones replace them."""
         for turn in turns:
-            if not _is_judged(turn, judging.rubric):
+            if not judged_before(turn, judging.rubric):
                 await self._runs.set_judging(transaction, turn.id, judging)
 
     async def _has_room_for_feedback(self) -> bool:
@@ -276,10 +280,6 @@ class Dispatcher:
     async def _check_room(self) -> None:
         if await self._jobs.waiting() >= MOST_WAITING_JOBS:
             raise InputError(f"the judge's queue is full, with {MOST_WAITING_JOBS} jobs; try again when it has drained")
-
-
-def _is_judged(run: Trajectory, rubric: str | None) -> bool:
-    return any(judging.rubric == rubric and judging.state == "judged" for judging in run.judging)
 
 
 def _is_passed_over(run: Trajectory, rubric: str) -> bool:

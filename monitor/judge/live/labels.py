@@ -10,6 +10,7 @@ import msgspec
 from msgspec import structs
 
 from monitor.errors import InputError
+from monitor.judge.decisions import verdicts_under
 from monitor.judge.estimates import Ticket
 from monitor.judge.live.audits import Audits
 from monitor.rubric import Rubric
@@ -102,7 +103,7 @@ class Labels:
             elif earlier := labels.get(label.key):
                 label = structs.replace(label, answers=earlier.answers | label.answers, note=note or earlier.note)
             if not label.judges:
-                label = _with_judge(label, [verdict for verdict in run.verdicts if verdict.rubric == rubric.name], now)
+                label = _with_judge(label, verdicts_under(run, rubric.name), now)
             if label.key not in labels and len(labels) >= _MOST_LABELS:
                 raise InputError(f"this run has {_MOST_LABELS} labels, the most that one can have")
             self._runs.expect_stored(transaction, run_id)

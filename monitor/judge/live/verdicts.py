@@ -7,7 +7,7 @@ from msgspec import structs
 from monitor import faults
 from monitor.judge import conversation
 from monitor.judge.asking import Assessment
-from monitor.judge.decisions import CHOSEN
+from monitor.judge.decisions import CHOSEN, judged_before, verdicts_under
 from monitor.judge.live import metrics
 from monitor.judge.live.audits import Audits
 from monitor.judge.live.calibration import Calibration
@@ -20,7 +20,7 @@ from monitor.runtime.export import Exporter
 from monitor.store.database import Database
 from monitor.store.runs import Runs
 from monitor.store.transaction import Transaction
-from monitor.trajectory import Judging, Trajectory
+from monitor.trajectory import Trajectory
 
 _Written = list[tuple[Trajectory, Assessment]]  # Each run as it was before.
 
@@ -70,12 +70,14 @@ class Recorder:
     async def _write(self, transaction: Transaction, job: Job, shares: dict[str, Assessment]) -> _Written:
         written, now = [], await self._database.now()
         for run in await self._runs.get_many(shares):
-            share, earlier = shares[run.id], _judged_before(run, job.rubric)
-            if earlier and (share.judging.state != "judged" or (not share.verdicts and _has_verdicts(run, job.rubric))):
+            share, earlier = shares[run.id], judged_before(run, job.rubric)
+            if earlier and (
+                share.judging.state != "judged" or (not share.verdicts and verdicts_under(run, job.rubric))
+            ):
                 continue  # A failed or skipped job must not erase earlier verdicts.
             judging = share.judging
             # Judged again, a run keeps its place in the sample. A conversation has only one, with its verdicts.
-            if earlier and job.chance is None and bool(share.verdicts) == _has_verdicts(run, job.rubric):
+            if earlier and job.chance is None and bool(share.verdicts) == bool(verdicts_under(run, job.rubric)):
                 judging = structs.replace(
                     judging, reason=earlier.reason, message=earlier.message, chance=earlier.chance
                 )
@@ -98,18 +100,10 @@ class Recorder:
             if job.reason == "feedback":
                 continue  # Alerts rest on these counts, which must not fall just because more users send feedback.
             metrics.count_in_sample(run, share.verdicts, job.chance)
-            if not _has_verdicts(run, job.rubric):
+            if not verdicts_under(run, job.rubric):
                 metrics.count_verdicts(run, share.verdicts)
-            if not _judged_before(run, job.rubric) and _grades_calls(run, job.rubric):
+            if not judged_before(run, job.rubric) and _grades_calls(run, job.rubric):
                 grades.count(run, "judge", share.judging.call_grades)
-
-
-def _judged_before(run: Trajectory, rubric: str) -> Judging | None:
-    return next((j for j in run.judging if j.rubric == rubric and j.state == "judged"), None)
-
-
-def _has_verdicts(run: Trajectory, rubric: str) -> bool:
-    return any(verdict.rubric == rubric for verdict in run.verdicts)
 
 
 def _grades_calls(run: Trajectory, rubric: str) -> bool:
